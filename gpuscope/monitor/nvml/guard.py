@@ -42,6 +42,11 @@ def call(api: Any, function: str, *arguments: Any) -> Any:
         raise missing(FUNCTION_NOT_FOUND if mismatch else getattr(error, "value", None), error) from error
 
 
+def _selectors(arguments: tuple[Any, ...]) -> tuple[int, ...]:
+    """The arguments that say what is asked for, such as which clock. A timestamp is not one."""
+    return tuple([value for value in arguments if isinstance(value, int) and value < 2**32])
+
+
 class Guard:
     """Calls on one device's handle. `guard("nvmlDeviceGetClockInfo", 1)` gives the value or raises Missing."""
 
@@ -51,7 +56,7 @@ class Guard:
         self.gone: str | None = None
         """Why the handle must not be used any more."""
         self._handle = handle
-        self._refused: dict[str, tuple[float, int]] = {}
+        self._refused: dict[str, dict[tuple[int, ...], tuple[float, int]]] = {}
 
     @property
     def handle(self) -> Any:
@@ -62,10 +67,10 @@ class Guard:
 
     def __call__(self, function: str, *arguments: Any) -> Any:
         handle = self.handle
-        key = f"{function}{[value for value in arguments if isinstance(value, int) and value < 2**32]}"
-        until, code = self._refused.get(key, (0.0, 0))
-        if code and self.clock() < until:
-            raise missing(code)
+        if function in self._refused:
+            until, code = self._refused[function].get(_selectors(arguments), (0.0, 0))
+            if code and self.clock() < until:
+                raise missing(code)
         try:
             return call(self.api, function, handle, *arguments)
         except Missing as error:
@@ -73,7 +78,8 @@ class Guard:
                 self.gone = LOST
             elif error.code in _LASTING:
                 # A refusal can cost more than a reading, and can end: some last only until the card wakes.
-                self._refused[key] = (self.clock() + PROBE_AGAIN_S, error.code)
+                refusal = (self.clock() + PROBE_AGAIN_S, error.code)
+                self._refused.setdefault(function, {})[_selectors(arguments)] = refusal
             raise
 
     def maybe(self, function: str, *arguments: Any) -> Any:
