@@ -126,6 +126,7 @@ def test_a_field_that_stops_being_supported_is_missing_and_is_probed_again_later
     machine.gpu.answers["FanSpeed"] = error("NotSupported")
     sample = machine.read()
     assert (sample.metrics["fan_pct"], "fan_pct" in sample.unavailable) == (None, True)
+    assert machine.read().unavailable["fan_pct"] == sample.unavailable["fan_pct"]
     machine.gpu.answers["FanSpeed"] = 45
     assert [machine.read().metrics["fan_pct"], machine.read(after_s=11).metrics["fan_pct"]] == [None, 45]
 

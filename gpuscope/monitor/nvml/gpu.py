@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from . import facts, tenants
@@ -29,6 +29,7 @@ _REASON_BITS = (
 )
 _MEMORY_TEMPERATURE, _POWER_INSTANT = 82, 186
 PATIENCE_S = 0.5
+_NO_FAN = "This GPU has no fan of its own, or does not report it."
 _XID_EVENTS = 0x8
 _XIDS_KEPT = 64
 _PERFORMANCE_STATE_UNKNOWN = 32
@@ -37,13 +38,14 @@ _LAPTOP_LIMIT_W = 175.0
 _LINK_BEAT_S, _SHARE_BEAT_S, _HEALTH_BEAT_S = 0.9, 2.9, 9.9
 
 
-def reason_names(mask: int) -> list[str]:
+@cache
+def reason_names(mask: int) -> tuple[str, ...]:
     names = [
         _REASON_BITS[bit] if bit < len(_REASON_BITS) else f"unknown_{1 << bit:#x}"
         for bit in range(mask.bit_length())
         if mask >> bit & 1
     ]
-    return list(dict.fromkeys(names))
+    return tuple(dict.fromkeys(names))
 
 
 def absent(device_id: str, reason: str) -> dict[str, Any]:
@@ -69,8 +71,11 @@ class _Sheet:
         try:
             self.metrics[name] = read()
         except Missing as error:
-            self.metrics[name] = None
-            self.unavailable[name] = str(error)
+            self.lack(name, str(error))
+
+    def lack(self, name: str, reason: str) -> None:
+        self.metrics[name] = None
+        self.unavailable[name] = reason
 
 
 class Gpu:
@@ -134,7 +139,11 @@ class Gpu:
         put("temperature_c", lambda: facts.temperature(ask))
         put("sm_clock_mhz", lambda: ask("nvmlDeviceGetClockInfo", 1))
         put("memory_clock_mhz", lambda: ask("nvmlDeviceGetClockInfo", 2))
-        put("fan_pct", self._fan)
+        # Data-centre cards have no fan, and raising that in each sample is a large part of a sample's cost.
+        if ask.refusal("nvmlDeviceGetFanSpeed") == NOT_SUPPORTED:
+            sheet.lack("fan_pct", _NO_FAN)
+        else:
+            put("fan_pct", self._fan)
         try:
             mask = ask.either("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
             sample["clock_reasons"] = reason_names(mask)
@@ -179,9 +188,10 @@ class Gpu:
         except Missing as error:
             rates, why = {}, str(error)
         for name in ("sm_activity_pct", "tensor_activity_pct", "dram_activity_pct"):
-            sheet.metrics[name] = rates.get(name)
-            if name not in rates:
-                sheet.unavailable[name] = "This GPU does not report it." if rates else why
+            if name in rates:
+                sheet.metrics[name] = rates[name]
+            else:
+                sheet.lack(name, "This GPU does not report it." if rates else why)
         for counter, name in enumerate(("pcie_tx_gb_per_s", "pcie_rx_gb_per_s")):
             if name in rates:
                 sheet.metrics[name] = rates[name]
@@ -258,7 +268,7 @@ class Gpu:
             return int(self.ask("nvmlDeviceGetFanSpeed"))
         except Missing as error:
             if error.code == NOT_SUPPORTED:
-                raise Missing("This GPU has no fan of its own, or does not report it.") from error
+                raise Missing(_NO_FAN) from error
             raise
 
     def _memory_temperature(self) -> float:

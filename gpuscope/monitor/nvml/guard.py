@@ -67,10 +67,8 @@ class Guard:
 
     def __call__(self, function: str, *arguments: Any) -> Any:
         handle = self.handle
-        if function in self._refused:
-            until, code = self._refused[function].get(_selectors(arguments), (0.0, 0))
-            if code and self.clock() < until:
-                raise missing(code)
+        if function in self._refused and (code := self.refusal(function, *arguments)):
+            raise missing(code)
         try:
             return call(self.api, function, handle, *arguments)
         except Missing as error:
@@ -81,6 +79,11 @@ class Guard:
                 refusal = (self.clock() + PROBE_AGAIN_S, error.code)
                 self._refused.setdefault(function, {})[_selectors(arguments)] = refusal
             raise
+
+    def refusal(self, function: str, *arguments: Any) -> int | None:
+        """NVML's code, while its last refusal of this call stands."""
+        until, code = self._refused.get(function, {}).get(_selectors(arguments), (0.0, None))
+        return code if code and self.clock() < until else None
 
     def maybe(self, function: str, *arguments: Any) -> Any:
         """The value, or None where the reason does not matter."""
