@@ -254,7 +254,7 @@ def day(home):
         if second % 60 == 0:
             app.feed.historian.flush()
             app.feed.refresh()
-            app.qt.processEvents()
+            app.run(0)  # A real event loop: processEvents never frees what deleteLater was asked to.
         if second % 600 == 0:
             nvml.gpus[0].load(next(loads))
         if second % 3600 == 0:
