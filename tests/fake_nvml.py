@@ -7,6 +7,7 @@
 
 An answer is named for its function, less "nvmlDeviceGet". It is a value, an exception, or a function of the call's
 further arguments. `python -m tests.fake_nvml matmul,idle status` runs the command line on one fake H100 a load.
+It runs on Python 3.8, as a remote host may.
 """
 
 import itertools
@@ -113,7 +114,7 @@ class FakeGpu:
         return joules + watts * (self.clock() - since)
 
     def answer(self, function, arguments):
-        name = function.removeprefix("nvmlDeviceGet")
+        name = function.replace("nvmlDeviceGet", "")
         self.calls.append(name)
         answer = error("GpuIsLost") if self.lost else self.answers.get(name, error("NotSupported"))
         if callable(answer):
@@ -128,7 +129,8 @@ class FakeGpu:
 
     def _field_values(self, ids):
         values = (pynvml.c_nvmlFieldValue_t * len(ids))()
-        for value, key in zip(values, ids, strict=True):
+        for position, key in enumerate(ids):
+            value = values[position]
             if key in self.fields:
                 signed = self.fields[key] < 0
                 value.valueType = 5 if signed else 3

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import pynvml
 import pytest
 
 from gpuscope.model.hosts import Host, Login
@@ -23,15 +24,22 @@ SSH, SSHD = shutil.which("ssh"), shutil.which("sshd", path="/usr/sbin:/usr/local
 needs_sshd = pytest.mark.skipif(
     not (sys.platform == "linux" and SSH and SSHD), reason="it needs Linux with OpenSSH, which .ci/run installs as root"
 )
+OLDEST_PYTHON = next(
+    (
+        str(path)
+        for path in (*Path.home().glob(".pyenv/versions/3.8.*/bin/python3"), *Path("/usr/bin").glob("python3.8"))
+    ),
+    None,
+)
 
 # The host's python3. The agent, which is started with -I, finds fake GPUs in the place of pynvml.
 _PYTHON = """#!/bin/sh
 [ "$1" = -I ] && [ -s {gpus} ] && exec {python} -B -c 'import sys; code = sys.argv[4]; del sys.argv[1:]
-sys.path.append({root})
+sys.path += {folders}
 from tests.fake_nvml import *
 gpus = eval(open({gpus_text}).read())
 sys.modules["pynvml"] = FakeNvml(*gpus)
-sys.path.pop()
+del sys.path[-2:]
 exec(code, {{}})' "$@"
 exec {python} "$@"
 """
@@ -57,11 +65,7 @@ class Server:
         self.tmp, self.home, self.python = self.folder / "tmp", self.folder / "home", self.folder / "bin/python3"
         for folder in (self.tmp, self.home, self.python.parent):
             folder.mkdir(parents=True)
-        gpus = str(self.folder / "gpus")
-        text = _PYTHON.format(
-            gpus=shlex.quote(gpus), gpus_text=f'"{gpus}"', root=f'"{ROOT}"', python=shlex.quote(sys.executable)
-        )
-        _script(self.python, text)
+        self.use_python(sys.executable)
         self.key = _key(self.folder / "key")
         (self.folder / "config").write_text(
             f"ListenAddress {'0.0.0.0' if address else self.address}:{self.port}\nHostKey {self.key}\nPidFile none\n"
@@ -75,6 +79,13 @@ class Server:
     def known_hosts_line(self):
         where = self.address if self.port == 22 else f"[{self.address}]:{self.port}"
         return f"{where} {Path(f'{self.key}.pub').read_text()}"
+
+    def use_python(self, python):
+        gpus, folders = str(self.folder / "gpus"), f'["{ROOT}", "{Path(pynvml.__file__).parent}"]'
+        text = _PYTHON.format(
+            gpus=shlex.quote(gpus), gpus_text=f'"{gpus}"', folders=folders, python=shlex.quote(python)
+        )
+        _script(self.python, text)
 
     def give_gpus(self, expression):
         """Such as "[h100('matmul')]", in the words of tests.fake_nvml. It counts from the next login."""

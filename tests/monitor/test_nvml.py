@@ -147,6 +147,29 @@ def test_a_driver_with_only_the_older_memory_call_still_gives_memory():
     assert machine.read().metrics["memory_used_bytes"] == GIB
 
 
+def test_a_passing_failure_changes_no_later_reading():
+    machine = Machine()
+    used, answer = machine.read().metrics["memory_used_bytes"], machine.gpu.answers["MemoryInfo"]
+    machine.gpu.answers["MemoryInfo"] = lambda version=None: error("Unknown") if version else answer()
+    machine.gpu.answers["ClockInfo"] = lambda kind: error("Unknown") if kind == 1 else 2619
+    sample = machine.read(depth="core")
+    assert [sample.metrics[name] for name in ("power_w", "sm_clock_mhz", "memory_clock_mhz")] == [122, None, 2619]
+    assert "could not read" in sample.unavailable["sm_clock_mhz"]
+    machine.gpu.load("matmul").answers["MemoryInfo"] = answer
+    sample = machine.read(depth="core", after_s=0)
+    assert (sample.metrics["memory_used_bytes"], sample.metrics["sm_clock_mhz"]) == (used, 1500)
+    assert set(sample.unavailable) == {"fan_pct"}
+
+
+def test_each_core_reading_is_asked_once_and_none_after_the_gpu_is_lost():
+    machine = Machine(geforce)
+    device = machine.device()
+    for lost, calls in ((False, 9), (False, 9), (True, 1)):
+        machine.gpu.lost = lost
+        machine.gpu.calls.clear()
+        assert (machine.source.read(device, "core").state == "lost", len(machine.gpu.calls)) == (lost, calls)
+
+
 def test_a_name_that_is_not_utf8_gets_a_fallback():
     machine = Machine()
     machine.gpu.answers["Name"] = lambda: b"\xf8\x95\xa0".decode()

@@ -2,7 +2,7 @@
 
     python tests/perf/monitor_gpu.py --out DIR [--only loads,core,cpu,slowdown] [--fake]
 
-It takes about 100 s, on Linux. `--fake` tries the script itself with no GPU; its figures mean nothing.
+It takes about 150 s, on Linux. `--fake` tries the script itself with no GPU; its figures mean nothing.
 """
 
 import argparse
@@ -231,14 +231,30 @@ def profile_core(pause_s, count):
     print(f"     median µs, {1000 * pause_s:g} ms apart:", dict(Counter(medians).most_common()))
 
 
+def plain_core(handle):
+    """The same readings from the binding alone, with no guard and no sample: the least that Python can spend."""
+    return (
+        pynvml.nvmlDeviceGetUtilizationRates(handle).gpu,
+        pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2).used,
+        pynvml.nvmlDeviceGetPowerUsage(handle),
+        pynvml.nvmlDeviceGetTemperature(handle, 0),
+        pynvml.nvmlDeviceGetClockInfo(handle, 1),
+        pynvml.nvmlDeviceGetClockInfo(handle, 2),
+        pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
+    )
+
+
 def core_part(loads, out):
     loads.run("matmul")
     source = local_source(pynvml)
     gpu = source.devices()[0]
-    median = timed_ms(lambda: source.read(gpu, "core"), 2000)
-    line("seven core readings, median of 2,000", f"{median:.3f} ms", "0.3 ms", median <= 0.3)
-    spaced = statistics.median(time.sleep(0.02) or timed_ms(lambda: source.read(gpu, "core"), 1) for _ in range(100))
-    line("the same, 20 ms apart", f"{spaced:.3f} ms", "0.3 ms", spaced <= 0.3)
+    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+    readers = (lambda: source.read(gpu, "core"), lambda: plain_core(handle))
+    ours, plain = (timed_ms(read, 2000) for read in readers)
+    line("seven core readings, median of 2,000", f"{ours:.3f} ms (plain pynvml {plain:.3f})", "0.3 ms", ours <= 0.3)
+    turns = [[time.sleep(0.02) or timed_ms(read, 1) for read in readers] for _ in range(200)]
+    ours, plain = map(statistics.median, zip(*turns, strict=True))
+    line("the same, 20 ms apart, median of 200", f"{ours:.3f} ms (plain pynvml {plain:.3f})", "0.3 ms", ours <= 0.3)
     profile_core(0, 500)
     profile_core(0.02, 100)
     for device in source.devices():
@@ -332,20 +348,18 @@ def slowdown_part(loads, out):
     with on_terminal(["gpuscope", "monitor", "--interval", "1"], out / "slowdown.txt") as monitor:
         loads.run("small_kernels")
         time.sleep(1.5)
-        for state in ("on", "off", "off", "on") * 3:
+        for state in ("on", "off", "off", "on") * 10:
             monitor.send_signal(signal.SIGCONT if state == "on" else signal.SIGSTOP)
             loads.run("small_kernels")
             time.sleep(1)
             rates[state].append(loads.run("small_kernels"))
     (out / "slowdown.json").write_text(json.dumps(rates))
-    slowdown = 100 * (1 - statistics.median(rates["on"]) / statistics.median(rates["off"]))
-    noise = 100 * statistics.stdev(rates["off"]) / statistics.mean(rates["off"])
-    line(
-        "slowdown of a launch-bound job",
-        f"{slowdown:+.2f}%",
-        f"its standard deviation, {noise:.2f}%",
-        slowdown <= noise,
-    )
+    usual = statistics.mean(rates["off"])
+    losses = [100 * (off - on) / usual for on, off in zip(rates["on"], rates["off"], strict=True)]
+    slowdown, error = statistics.mean(losses), statistics.stdev(losses) / len(losses) ** 0.5
+    noise = 100 * statistics.stdev(rates["off"]) / usual
+    measured = f"{slowdown:+.2f}%, standard error {error:.2f}%, in {len(losses)} pairs of seconds"
+    line("slowdown of a launch-bound job", measured, f"its standard deviation, {noise:.2f}%", slowdown <= noise)
 
 
 def main():

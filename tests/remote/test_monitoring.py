@@ -15,7 +15,7 @@ from gpuscope.remote import link, source
 from gpuscope.remote.source import RemoteSource
 from gpuscope.remote.ssh import HostError
 from gpuscope.store.hosts import HostStore
-from tests.ssh_hosts import alive, needs_sshd, wait_until
+from tests.ssh_hosts import OLDEST_PYTHON, alive, needs_sshd, wait_until
 
 pytestmark = needs_sshd
 
@@ -59,9 +59,14 @@ def test_a_changed_key_is_refused_even_if_the_config_checks_none(lab):
         assert (refused.exit_code, "host key has changed" in refused.stderr) == (1, True)
 
 
-def test_status_has_the_gpus_and_their_processes_and_leaves_nothing_there(lab, monkeypatch):
+@pytest.mark.parametrize("oldest", [False, True], ids=["this Python", "Python 3.8"])
+def test_status_has_the_gpus_and_their_processes_and_leaves_nothing_there(lab, oldest):
+    if oldest and not OLDEST_PYTHON:
+        pytest.skip("it needs Python 3.8, from pyenv or in /usr/bin")
     tenant = "{'ComputeRunningProcesses': [process(__import__('os').getpid())]}"
     server = lab.serve("box", f"[g.answers.update({tenant}) or g for g in (h100('matmul'), h100())]")
+    if oldest:
+        server.use_python(OLDEST_PYTHON)
     lab.add(server)
 
     busy, idle, cpu = json.loads(gpuscope("status", "--json", "--host", "box").stdout)["devices"]

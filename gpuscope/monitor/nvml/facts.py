@@ -9,21 +9,11 @@ from .guard import Guard, Missing, call
 
 _ARCHITECTURES = dict(enumerate(("Kepler", "Maxwell", "Pascal", "Volta", "Turing", "Ampere", "Ada", "Hopper"), 2))
 _ARCHITECTURES.update({10: "Blackwell", 13: "Rubin"})
-_MEMORY_V2 = 0x02000028
+# Version 1 counts what the driver reserves as used, so it serves only where there is no version 2.
+MEMORY_CALLS = (("nvmlDeviceGetMemoryInfo", 0x02000028), ("nvmlDeviceGetMemoryInfo",))
+TEMPERATURE_CALLS = (("nvmlDeviceGetTemperature", 0), ("nvmlDeviceGetTemperatureV", 0))
 _SHUTDOWN_MARGIN, _SLOWDOWN_MARGIN = 193, 194
 _LOWEST_REAL_THRESHOLD_C = 40
-
-
-def memory(ask: Guard) -> Any:
-    """Version 1 counts what the driver reserves as used, so it serves only where there is no version 2."""
-    try:
-        return ask("nvmlDeviceGetMemoryInfo", _MEMORY_V2)
-    except Missing:
-        return ask("nvmlDeviceGetMemoryInfo")
-
-
-def temperature(ask: Guard) -> float:
-    return float(ask.either("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV", 0))
 
 
 def placeholder(index: int) -> dict[str, Any]:
@@ -37,7 +27,7 @@ def describe(ask: Guard, index: int) -> dict[str, Any]:
     device["name"] = ask.maybe("nvmlDeviceGetName") or device["name"]
     device["compute_capability"] = ask.maybe("nvmlDeviceGetCudaComputeCapability")
     with suppress(Missing):
-        device["memory_total_bytes"] = memory(ask).total or None
+        device["memory_total_bytes"] = ask.first(MEMORY_CALLS).total or None
     with suppress(Missing):
         device["driver"] = call(ask.api, "nvmlSystemGetDriverVersion")
     device["facts"] = {label: str(text) for label, text in _facts(ask).items() if text}
@@ -89,6 +79,6 @@ def _threshold(ask: Guard, kind: int, margin_field: int) -> float | None:
         return float(degrees)
     # Ada and newer may give only margins: how far a temperature is below the card's target, negative above it.
     with suppress(Missing):
-        target = temperature(ask) + float(ask("nvmlDeviceGetMarginTemperature"))
+        target = float(ask.first(TEMPERATURE_CALLS) + ask("nvmlDeviceGetMarginTemperature"))
         return target - ask.fields([margin_field])[0]
     return None

@@ -7,45 +7,20 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from . import facts, tenants
-from .guard import NOT_SUPPORTED, Guard, Missing, call
+from .core import CORE, Core
+from .guard import Guard, Missing, call
 from .rates import NEEDS_TWO, Energy, Gpm, NvlinkTraffic
 
-CORE = (
-    "utilization_pct",
-    "memory_used_bytes",
-    "power_w",
-    "temperature_c",
-    "sm_clock_mhz",
-    "memory_clock_mhz",
-    "fan_pct",
-)
-_REASON_BITS = (
-    *("idle", "application_clocks", "power_limit", "hardware_slowdown", "sync_boost"),
-    *("thermal", "thermal", "power_brake", "display_clock"),
-)
 _MEMORY_TEMPERATURE, _POWER_INSTANT = 82, 186
 PATIENCE_S = 0.5
-_NO_FAN = "This GPU has no fan of its own, or does not report it."
 _XID_EVENTS = 0x8
 _XIDS_KEPT = 64
 _PERFORMANCE_STATE_UNKNOWN = 32
-# No laptop GPU is allowed more, and many report no limit of their own.
-_LAPTOP_LIMIT_W = 175.0
 _LINK_BEAT_S, _SHARE_BEAT_S, _HEALTH_BEAT_S = 0.9, 2.9, 9.9
-
-
-@cache
-def reason_names(mask: int) -> tuple[str, ...]:
-    names = [
-        _REASON_BITS[bit] if bit < len(_REASON_BITS) else f"unknown_{1 << bit:#x}"
-        for bit in range(mask.bit_length())
-        if mask >> bit & 1
-    ]
-    return tuple(dict.fromkeys(names))
 
 
 def absent(device_id: str, reason: str) -> dict[str, Any]:
@@ -63,9 +38,9 @@ def absent(device_id: str, reason: str) -> dict[str, Any]:
 class _Sheet:
     """A sample being filled in."""
 
-    def __init__(self) -> None:
-        self.metrics: dict[str, float | None] = {}
-        self.unavailable: dict[str, str] = {}
+    def __init__(self, metrics: dict[str, float | None], unavailable: dict[str, str]) -> None:
+        self.metrics = metrics
+        self.unavailable = unavailable
 
     def put(self, name: str, read: Callable[[], float]) -> None:
         try:
@@ -82,7 +57,7 @@ class Gpu:
     def __init__(self, ask: Guard, index: int) -> None:
         self.ask = ask
         self.device = facts.describe(ask, index)
-        self._mig = self.device["facts"].get("MIG") == "On"
+        self._core = Core(ask, self.device)
         self._gpm, self._nvlink, self._energy = Gpm(ask), NvlinkTraffic(ask), Energy(ask)
         self._beats: dict[str, tuple[float, Any]] = {}
         self._events: Any = None
@@ -94,25 +69,14 @@ class Gpu:
 
     def read(self, depth: str) -> dict[str, Any]:
         """A sample, to the depth that `monitor.source.Depth` describes."""
-        sheet = _Sheet()
         sample: dict[str, Any] = {"device_id": self.device["id"], "time": time.time()}
-        self._core(sheet, sample)
-        if depth == "energy":
-            sheet.put("energy_j", self._energy.exact)
-            self._processes(sheet, sample)
-        elif depth != "core":
-            with self._remembering:
-                if depth == "full":
-                    self._beats.clear()
-                paced = partial(self._energy.paced, sheet.metrics["power_w"])
-                sheet.put("energy_j", paced if depth == "live" else self._energy.exact)
-                self._processes(sheet, sample)
-                self._rest(sheet, sample)
+        sample["metrics"], sample["unavailable"], sample["clock_reasons"] = self._core.read()
+        if depth != "core":
+            self._deepen(sample, depth)
         if self.ask.gone:
             sample = absent(self.device["id"], self.ask.gone)
-        else:
-            sample.update(metrics=sheet.metrics, unavailable=sheet.unavailable)
-        sample["xids"] = list(self._xids)
+        if self._xids:
+            sample["xids"] = list(self._xids)
         return sample
 
     def close(self) -> bool:
@@ -130,32 +94,29 @@ class Gpu:
             self._remembering.release()
         return True
 
-    def _core(self, sheet: _Sheet, sample: dict[str, Any]) -> None:
-        ask, put = self.ask, sheet.put
-        put("utilization_pct", lambda: self._utilization().gpu)
-        put("memory_used_bytes", self._memory_used)
-        put("power_limit_w", lambda: ask("nvmlDeviceGetEnforcedPowerLimit") / 1000)
-        put("power_w", lambda: self._plausible(ask("nvmlDeviceGetPowerUsage") / 1000, sheet))
-        put("temperature_c", lambda: facts.temperature(ask))
-        put("sm_clock_mhz", lambda: ask("nvmlDeviceGetClockInfo", 1))
-        put("memory_clock_mhz", lambda: ask("nvmlDeviceGetClockInfo", 2))
-        # Data-centre cards have no fan, and raising that in each sample is a large part of a sample's cost.
-        if ask.refusal("nvmlDeviceGetFanSpeed") == NOT_SUPPORTED:
-            sheet.lack("fan_pct", _NO_FAN)
-        else:
-            put("fan_pct", self._fan)
-        try:
-            mask = ask.either("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
-            sample["clock_reasons"] = reason_names(mask)
-        except Missing as error:
-            sheet.unavailable["clock_reasons"] = str(error)
+    def _deepen(self, sample: dict[str, Any], depth: str) -> None:
+        sheet = _Sheet(sample["metrics"], sample["unavailable"])
+        if depth == "energy":
+            sheet.put("energy_j", self._energy.exact)
+            self._processes(sheet, sample)
+            return
+        with self._remembering:
+            if depth == "full":
+                self._beats.clear()
+            paced = partial(self._energy.paced, sheet.metrics["power_w"])
+            sheet.put("energy_j", paced if depth == "live" else self._energy.exact)
+            self._processes(sheet, sample)
+            self._rest(sheet, sample)
 
     def _rest(self, sheet: _Sheet, sample: dict[str, Any]) -> None:
-        ask, put = self.ask, sheet.put
-        put("power_instant_w", lambda: self._plausible(ask.fields([_POWER_INSTANT])[0] / 1000, sheet))
+        ask, put, limit_w = self.ask, sheet.put, sheet.metrics["power_limit_w"]
+        put("power_instant_w", lambda: self._core.plausible(ask.fields([_POWER_INSTANT])[0] / 1000, limit_w))
         put("memory_temperature_c", self._memory_temperature)
         put("performance_state", self._performance_state)
-        put("memory_controller_pct", lambda: self._utilization().memory)
+        if "utilization_pct" in sheet.unavailable:
+            sheet.lack("memory_controller_pct", sheet.unavailable["utilization_pct"])
+        else:
+            put("memory_controller_pct", lambda: ask("nvmlDeviceGetUtilizationRates").memory)
         put("encoder_pct", lambda: ask("nvmlDeviceGetEncoderUtilization")[0])
         put("decoder_pct", lambda: ask("nvmlDeviceGetDecoderUtilization")[0])
         put("pcie_generation", lambda: ask("nvmlDeviceGetCurrPcieLinkGeneration"))
@@ -168,7 +129,7 @@ class Gpu:
         ):
             sheet.metrics.update(part.metrics)
             sheet.unavailable.update(part.unavailable)
-        if self._mig:
+        if self._core.mig:
             sample["instances"] = self._beat("instances", _LINK_BEAT_S, lambda: tenants.instances(ask))
         if sample.get("processes"):
             self._shares(sample["processes"])
@@ -204,13 +165,13 @@ class Gpu:
         return round(float(self.ask("nvmlDeviceGetPcieThroughput", counter)) * 1024 / 1e9, 4)
 
     def _links(self) -> _Sheet:
-        sheet = _Sheet()
+        sheet = _Sheet({}, {})
         for name in ("nvlink_rx_gb_per_s", "nvlink_tx_gb_per_s"):
             sheet.put(name, partial(self._nvlink.read, name))
         return sheet
 
     def _health(self) -> _Sheet:
-        ask, sheet = self.ask, _Sheet()
+        ask, sheet = self.ask, _Sheet({}, {})
         sheet.put("ecc_corrected", lambda: ask("nvmlDeviceGetTotalEccErrors", 0, 0))
         sheet.put("ecc_uncorrected", lambda: ask("nvmlDeviceGetTotalEccErrors", 1, 0))
         sheet.put("retired_pages", lambda: sum(len(ask("nvmlDeviceGetRetiredPages", cause)) for cause in (0, 1)))
@@ -238,38 +199,6 @@ class Gpu:
         except Missing as error:
             for process in processes:
                 process["unavailable"]["gpu_pct"] = str(error)
-
-    def _utilization(self) -> Any:
-        try:
-            return self.ask("nvmlDeviceGetUtilizationRates")
-        except Missing as error:
-            raise Missing("The GPU is split with MIG, which has no utilization.") if self._mig else error from None
-
-    def _memory_used(self) -> float:
-        try:
-            return int(facts.memory(self.ask).used)
-        except Missing as error:
-            if self._mig:
-                raise Missing("The GPU is split with MIG: see each instance's memory.") from error
-            if error.code == NOT_SUPPORTED and not self.device.get("memory_total_bytes"):
-                raise Missing("This GPU shares its memory with the host: see the CPU's memory.") from error
-            raise
-
-    def _plausible(self, watts: float, sheet: _Sheet) -> float:
-        limits = self.device["limits"]
-        known = (sheet.metrics["power_limit_w"], limits.get("max_power_limit_w"), limits.get("default_power_limit_w"))
-        limit = max(value or 0 for value in known) or (_LAPTOP_LIMIT_W if "Laptop" in self.device["name"] else 0)
-        if limit and watts > 2 * limit:
-            raise Missing(f"The driver gave {watts:.0f} W, far above what this card can draw.")
-        return watts
-
-    def _fan(self) -> float:
-        try:
-            return int(self.ask("nvmlDeviceGetFanSpeed"))
-        except Missing as error:
-            if error.code == NOT_SUPPORTED:
-                raise Missing(_NO_FAN) from error
-            raise
 
     def _memory_temperature(self) -> float:
         degrees = self.ask.fields([_MEMORY_TEMPERATURE])[0]

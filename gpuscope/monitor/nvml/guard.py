@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 PROBE_AGAIN_S = 10.0
 LOST = "The GPU stopped answering the driver. Check its power and seating, and restart the machine."
@@ -16,6 +19,10 @@ _LASTING = {
     FUNCTION_NOT_FOUND: "The driver is too old to report it.",
 }
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+
+if TYPE_CHECKING:  # Python 3.8 cannot evaluate it.
+    Call = tuple[Any, ...]
+    """A function's name, then its arguments after the handle."""
 
 
 class Missing(Exception):
@@ -67,8 +74,10 @@ class Guard:
 
     def __call__(self, function: str, *arguments: Any) -> Any:
         handle = self.handle
-        if function in self._refused and (code := self.refusal(function, *arguments)):
-            raise missing(code)
+        if function in self._refused:
+            until, code = self.refusal(function, *arguments)
+            if self.clock() < until:
+                raise missing(code)
         try:
             return call(self.api, function, handle, *arguments)
         except Missing as error:
@@ -80,10 +89,9 @@ class Guard:
                 self._refused.setdefault(function, {})[_selectors(arguments)] = refusal
             raise
 
-    def refusal(self, function: str, *arguments: Any) -> int | None:
-        """NVML's code, while its last refusal of this call stands."""
-        until, code = self._refused.get(function, {}).get(_selectors(arguments), (0.0, None))
-        return code if code and self.clock() < until else None
+    def refusal(self, function: str, *arguments: Any) -> tuple[float, int | None]:
+        """Until when NVML's last refusal of this call stands, and its code."""
+        return self._refused.get(function, {}).get(_selectors(arguments), (-math.inf, None))
 
     def maybe(self, function: str, *arguments: Any) -> Any:
         """The value, or None where the reason does not matter."""
@@ -92,11 +100,12 @@ class Guard:
         except Missing:
             return None
 
-    def either(self, function: str, older_name: str, *arguments: Any) -> Any:
-        try:
-            return self(function, *arguments)
-        except Missing:
-            return self(older_name, *arguments)
+    def first(self, calls: Sequence[Call]) -> Any:
+        """The value of the first of these that the driver answers."""
+        for each in calls[:-1]:
+            with suppress(Missing):
+                return self(*each)
+        return self(*calls[-1])
 
     def fields(self, ids: list[Any]) -> list[float]:
         """Field values, each an id or (id, scope). Each has its own return code: those that fail are left out."""
@@ -105,3 +114,67 @@ class Guard:
         if not good:
             raise missing(values[0].nvmlReturn)
         return good
+
+
+class Question(NamedTuple):
+    name: str
+    calls: Sequence[Call]
+    """The first that the driver answers is used."""
+    convert: Callable[[Any], Any]
+
+
+class _Learnt(NamedTuple):
+    until: float
+    answered: Sequence[tuple[str, Callable[[], Any], Callable[[Any], Any]]]
+    unavailable: dict[str, str]
+
+
+class Routine:
+    """Questions that every sample asks.
+
+    A sample follows a sleep, so the processor's caches are cold, and each layer of Python costs more than most of the
+    driver's answers. So the calls that answered are repeated directly, until one fails or a refusal runs out.
+    """
+
+    def __init__(self, ask: Guard, questions: Sequence[Question], why: Callable[[str, Missing], str]) -> None:
+        self._ask = ask
+        self._questions = questions
+        self._why = why
+        self._blank = dict.fromkeys(question.name for question in questions)
+        self._learnt = _Learnt(-math.inf, [], {})
+
+    def answers(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Every value by name, None if it is missing, and the reasons for those."""
+        ask = self._ask
+        until, answered, unavailable = self._learnt
+        if ask.clock() < until:
+            values = self._blank.copy()
+            try:
+                for name, read, convert in answered:
+                    if ask.gone:
+                        break
+                    values[name] = convert(read())
+                else:
+                    return values, unavailable.copy()
+            except Exception as error:
+                if getattr(error, "value", None) == GPU_IS_LOST:
+                    ask.gone = LOST
+        return self._learn()
+
+    def _learn(self) -> tuple[dict[str, Any], dict[str, str]]:
+        ask, values = self._ask, self._blank.copy()
+        until, answered, unavailable = math.inf, [], {}
+        for name, calls, convert in self._questions:
+            for function, *arguments in calls:
+                try:
+                    handle = ask.handle
+                    values[name] = convert(ask(function, *arguments))
+                except Missing as error:
+                    unavailable[name] = self._why(name, error)
+                    until = min(until, ask.refusal(function, *arguments)[0])
+                else:
+                    unavailable.pop(name, None)
+                    answered.append((name, partial(getattr(ask.api, function), handle, *arguments), convert))
+                    break
+        self._learnt = _Learnt(until, answered, unavailable)
+        return values, unavailable.copy()

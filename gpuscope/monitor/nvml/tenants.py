@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .facts import memory
+from .facts import MEMORY_CALLS
 from .guard import NOT_FOUND, Guard, Missing
 
 PROC = Path("/proc")
@@ -68,7 +68,7 @@ def instances(ask: Guard) -> list[dict[str, Any]]:
             "name": part.maybe("nvmlDeviceGetName") or f"MIG instance {index}",
         }
         with suppress(Missing):
-            held = memory(part)
+            held = part.first(MEMORY_CALLS)
             instance.update(memory_used_bytes=held.used, memory_total_bytes=held.total)
         found.append(instance)
     return found
