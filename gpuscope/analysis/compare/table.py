@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuscope.analysis.compare.standings import Ratio, Score, Standings
 from gpuscope.analysis.compare.systems import Row, date_of
-from gpuscope.analysis.compare.views import LATENCY, PER_RATED_WATT, Market, Missing, View
+from gpuscope.analysis.compare.views import LATENCY, MEMORY, PER_RATED_WATT, THROUGHPUT, Market, Missing, View
 from gpuscope.analysis.compare.workloads import Workload, chosen_modes, differences, latency_metric, titles
 from gpuscope.analysis.result_words import flags_of, spread_text, status_cell
 from gpuscope.model.report import Cell, Column, Table, Tone
@@ -219,6 +219,10 @@ def _notes(standings: Standings, names: dict[Workload, str]) -> Iterator[str]:
             if (metric := metrics_of(workload.benchmark).get(latency_metric(result) or ""))
         }
         yield from [f"What is timed: {', '.join(waits)}."] if waits else []
+    elif view not in (THROUGHPUT, MEMORY):
+        shown = (result for scores in standings.scores.values() for result, _ in scores.values())
+        if any("sustained_tflops" in result.metrics for result in shown):
+            yield "Matrix products count at their sustained rate, not their burst."
     if standings.overall:
         shared = ", ".join(names[workload] for workload in standings.shared)
         rows = "all rows" if len(standings.overall) == len(standings.rows) else "all rows with an overall ratio"

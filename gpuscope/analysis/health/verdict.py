@@ -21,7 +21,8 @@ def judge(cards: Sequence[Evidence], problems: Sequence[str] = ()) -> Health:
     if len(judged) > 1:
         others = [card.device.title for card, own in zip(cards, judged, strict=True) if own.verdict == verdict]
         outcome = {"pass": "passed", "warning": "passed with warnings", "fail": "failed"}.get(verdict, "got no verdict")
-        who = f"All {len(cards)} GPUs" if len(others) == len(cards) else " and ".join(others)
+        every = "Both GPUs" if len(cards) == 2 else f"All {len(cards)} GPUs"
+        who = every if len(others) == len(cards) else " and ".join(others)
         summary = f"{who} {outcome}."
     created = datetime.fromtimestamp(cards[0].after.time).astimezone()
     return Health(created=created, verdict=verdict, summary=summary, devices=judged, problems=list(problems))

@@ -73,6 +73,8 @@ def _against_the_next(first: Chosen, second: Chosen, *, by: str, fixed_load: boo
     assert first.cost and first.price and second.cost and second.price
     mine, theirs = (first.cost, second.cost) if by == "cost" else (first.seconds, second.seconds)
     margin = f"{number(theirs / mine)}× as much" if theirs >= 2 * mine else f"{theirs / mine - 1:.0%} more"
+    if abs(theirs / mine - 1) <= 0.005:
+        margin = "the same"
     text = f"The next, {short(second.card.name)}, " + (f"costs {margin}" if by == "cost" else f"takes {margin} time")
     if by == "cost":
         price = first.price.hour.value / second.price.hour.value

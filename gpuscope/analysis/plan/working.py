@@ -90,7 +90,7 @@ def memory_table(title: str, memory: Memory, card: Card | None = None) -> Table:
     rows.append([Cell("In all"), Cell(number(total), total, note=span(around(total, MEMORY_ERROR)))])
     notes = ["In a single pass, gradients grow into the room that activations leave."] if memory.reused else []
     if card:
-        notes.append(f"Of its {card.spec.memory_gb:g} GB, {gib(card.capacity_bytes)} are usable.")
+        notes.append(f"The card has {gib(card.capacity_bytes)} usable.")
     return Table([Column("Held for"), Column("Modelled", "GiB", numeric=True)], rows, title, notes)
 
 

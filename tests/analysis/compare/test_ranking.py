@@ -142,6 +142,8 @@ def test_a_burst_rate_is_not_set_against_sustained_power():
     metrics = {name: Figure(*figure) for name, figure in figures.items()}
     result = replace(made("A", 1), benchmark="matmul", metrics=metrics, parameters={})
     assert table_of(compared([result]), PER_WATT).rows[0][1].value == 1
+    said = ["sustained" in " ".join(table_of(compared([result]), view).notes) for view in (PER_WATT, THROUGHPUT)]
+    assert said == [True, False]
 
 
 def test_money_counts_every_gpu_of_the_system():
