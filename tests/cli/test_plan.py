@@ -26,6 +26,13 @@ def test_the_fixed_commands_give_their_figures():
     assert plain["origin"] == "modelled"
 
 
+def test_two_cards_that_cost_the_same_are_said_to():
+    for name, price in (("RTX 5090", "0.02"), ("RTX A6000", "0.01")):
+        assert CliRunner().invoke(cli, ["prices", "set", name, "--hourly-price", price]).exit_code == 0
+    said = plan("serve --model llama-3.1-70b --user-rate 30 --users 4 --precision int4").stdout
+    assert "costs the same" in " ".join(said.split())
+
+
 def test_the_cheapest_way_is_the_first_line_and_needs_no_torch_or_qt():
     script = (
         "import sys; sys.modules.update(torch=None, PySide6=None, pynvml=None); import gpuscope.cli.main as m; m.main()"

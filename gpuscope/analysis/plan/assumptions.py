@@ -48,7 +48,7 @@ class Assumptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kernel_us: Annotated[float, _delay(SPEED, "Kernel start", "The GPU's idle time around each kernel.")] = 2.5
     launch_us: Annotated[
         float, _delay(SPEED, "Host time a kernel", "Python's time to issue a kernel that is not in a CUDA graph.")
-    ] = 22.0
+    ] = 26.0
     error_pct: Annotated[
         float,
         About(
