@@ -41,6 +41,6 @@ def ending(results: Sequence[Result], *, cancelled: bool, succeeded: bool) -> tu
     """A verdict and a tally, such as "Finished" and "5 results, 1 out of memory"."""
     statuses = Counter(result.status for result in results)
     good = statuses.pop("ok", 0)
-    tally = [counted(good, "result") if good else "0 results"]
+    tally = [counted(good, "result")]
     tally += [f"{count} {in_words(status)}" for status, count in statuses.items()]
     return "Cancelled" if cancelled else "Finished" if succeeded else "Finished with faults", ", ".join(tally)
