@@ -1,4 +1,4 @@
-"""Llama training beside the plain script, on one GPU of 80 GB: tokens/s, a check of the loss, and kernel times.
+"""Llama training beside the plain script, on one GPU of 80 GB: tokens/s, a check of the results, and kernel times.
 
     python -m tests.perf.large_training_gpu --out DIR [--rows 1b-tuned,...] [--sides ours] [--miniature]
 
@@ -7,11 +7,12 @@ process. All import at once; then shallow models fill the compiler's cache side 
 one at a time, while nothing else runs. Where the cache is full already, --no-warm skips that step.
 
 DIR gets results.json and report.txt, rewritten after each process, and log.txt with what the processes printed.
---miniature works on a CPU, and its speeds mean nothing. The exit status is 1 if a process or a loss check failed.
+--miniature works on a CPU, and its speeds mean nothing. The exit status is 1 if a process or a check failed.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -41,8 +42,10 @@ USUAL_ROWS = list(ROWS)[:4]
 SIDES = ("ours", "plain")
 CHECKED_STEPS = 10
 FIRST_LOSS_TOLERANCE = {"bf16": 0.001, "fp8": 0.005}
+GRADIENT_TOLERANCE = {"bf16": 0.3, "fp8": 0.9}
+"""By norm. Rounding grows with depth; unrelated gradients are 1.4 apart, and a missing one is 1 away."""
 FALL_TOLERANCE = 0.2
-"""On random tokens any model's first loss is about the same. How far it falls is what tests the gradients."""
+"""Not for LoRA, whose first updates are below bf16's rounding: what is left of them depends on how the sum is fused."""
 THREADS = min(4, os.cpu_count() or 1)
 """Of each process's compiler."""
 CACHE = Path(tempfile.gettempdir(), "gpuscope-large-training-cache")
@@ -93,12 +96,15 @@ class Process:
         return found
 
 
-def loss_check(row, ours, plain):
+def agreement(row, our_side, plain_side):
+    ours, plain = our_side["losses"], plain_side["losses"]
+    apart = math.dist(our_side["gradient"], plain_side["gradient"]) / math.hypot(*plain_side["gradient"])
     first = abs(ours[0] / plain[0] - 1)
     own_fall, plain_fall = ours[0] - ours[-1], plain[0] - plain[-1]
-    passed = first <= FIRST_LOSS_TOLERANCE[row.precision] and abs(own_fall - plain_fall) <= FALL_TOLERANCE * plain_fall
+    passed = first <= FIRST_LOSS_TOLERANCE[row.precision] and apart <= GRADIENT_TOLERANCE[row.precision]
+    passed &= "lora" in row.model or abs(own_fall - plain_fall) <= FALL_TOLERANCE * plain_fall
     words = f"from {ours[0]:.4f} and {plain[0]:.4f}, it fell by {own_fall:.4f} and {plain_fall:.4f}"
-    return passed, f"loss {'agrees' if passed else 'DIFFERS'}: {words}"
+    return passed, f"{'agrees' if passed else 'DIFFERS'}: gradients {apart:.1%} apart; loss {words}"
 
 
 def report(results, kernels):
@@ -119,7 +125,7 @@ def report(results, kernels):
                 shown = found["kernels"][:kernels] if side == "ours" else []
                 profiles += [f"{ms:>9.2f}{calls:>5}× {kernel[:110]}" for ms, calls, kernel in shown]
         if all("losses" in sides.get(side, ()) for side in SIDES):
-            passed, words = loss_check(ROWS[name], *(sides[side]["losses"] for side in SIDES))
+            passed, words = agreement(ROWS[name], *(sides[side] for side in SIDES))
             well &= passed
             table.append(
                 f"{name:14}ratio {sides['ours']['tokens_per_s'] / sides['plain']['tokens_per_s']:>8.3f}× {words}"

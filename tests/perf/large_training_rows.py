@@ -32,6 +32,8 @@ from tests.perf.large_training_gpu import CHECKED_STEPS, ROWS
 
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 PROFILED_STEPS = 2
+COMPARED_VALUES = 1024
+"""Few enough for the pipe, which is read only at the end."""
 KINDS = {
     "attention": ("sdpa", "flash", "fmha", "cudnn"),
     "GEMM": ("nvjet", "gemm", "cutlass", "cublas", "aten::mm", "aten::addmm"),
@@ -44,14 +46,24 @@ def tell(**figures):
     print(json.dumps(figures), flush=True)
 
 
+def tell_gradient(projection):
+    """Of the first layer's attention output, which the backward pass reaches through all the other layers."""
+    trained = [weight for weight in projection.parameters() if weight.requires_grad]
+    # With LoRA it is B's. A's starts at zero.
+    tell(gradient=trained[-1].grad.flatten()[:COMPARED_VALUES].tolist())
+
+
 def ours(trial, losses):
     """The benchmark itself, with its checks."""
-    trainers = []
+    trainers, setups, build = [], [], workload.build_llama
+    workload.build_llama = lambda *given, tuned: setups.append(build(*given, tuned=tuned)) or setups[0]
 
     class NotingTrainer(Trainer):
         def step(self, *arguments):
             super().step(*arguments)
             trainers[:] = [self]
+            if not losses:
+                tell_gradient(setups[0].model.layers[0].out)
             if len(losses) < CHECKED_STEPS:
                 losses.append(self.loss.clone())
 
@@ -76,6 +88,8 @@ def plain(trial, losses):
 
     def step():
         loss = plain_step()
+        if not losses:
+            tell_gradient(model.model.layers[0].self_attn.o_proj)
         if len(losses) < CHECKED_STEPS:
             losses.append(loss)
 

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import cache, partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from gpuscope.worker.harness.modes import enter_mode
 from gpuscope.worker.harness.precision import Precision
 from gpuscope.worker.harness.trial import OutOfMemory
 from gpuscope.worker.training import chunked_loss, llama, tuned_llama
+from gpuscope.worker.training.fp8_linear import Fp8Linear
 from gpuscope.worker.training.llama import build_llama, count_step, make_llama_optimizer
 from gpuscope.worker.training.master_weights import MasterWeightsAdamW
 from gpuscope.worker.training.models import ModelSize
@@ -76,7 +78,8 @@ def traced(monkeypatch):
 
 @pytest.mark.parametrize("name", LLAMA_RECIPES)
 @pytest.mark.parametrize(
-    ("mode", "precision"), [("tuned", "fp32"), ("tuned", "bf16"), ("tuned", "fp8"), ("compiled", "bf16")]
+    ("mode", "precision"),
+    [("tuned", "fp32"), ("tuned", "bf16"), ("tuned", "fp8"), ("compiled", "bf16"), ("compiled", "fp8")],
 )
 def test_each_mode_trains_as_stock_does(name, mode, precision, monkeypatch, request):
     if mode == "compiled":
@@ -88,6 +91,30 @@ def test_each_mode_trains_as_stock_does(name, mode, precision, monkeypatch, requ
     assert changes.keys() == stock_changes.keys()
     for weight, change in changes.items():
         assert distance(change, stock_changes[weight]) < TOLERANCE[precision], weight
+
+
+@pytest.mark.parametrize("tokens", [32, 21])
+@pytest.mark.parametrize("size", [1e-6, 1e3])
+def test_an_fp8_layer_is_within_fp8s_rounding_of_the_exact_products(tokens, size):
+    torch.manual_seed(0)
+    exact = torch.nn.Linear(64, 48, bias=False, device=DEVICE)
+    x, upstream = (size * torch.randn(tokens, width, device=DEVICE).bfloat16() for width in (64, 48))
+    found = []
+    for layer, inputs in ((Fp8Linear(exact), x.requires_grad_()), (exact, x.float())):
+        output = layer(inputs)
+        found.append([output, *torch.autograd.grad(output, (inputs, layer.weight), upstream.to(output.dtype))])
+    for ours, expected, most in zip(*found, (0.05, 0.08, 0.08), strict=True):
+        assert 0.02 < distance(ours.detach(), expected.detach()) < most
+
+
+@pytest.mark.parametrize(("name", "per_matrix"), [(FULL, 3), (LORA, 2)])
+def test_a_frozen_fp8_matrix_gets_no_gradient(name, per_matrix, monkeypatch):
+    monkeypatch.setattr(torch, "_scaled_mm", gemm := Mock(wraps=torch._scaled_mm))
+    setup = build(name, "tuned", "fp8")
+    with precision_of("fp8").autocast():
+        loss = setup.model(**setup.batch).loss
+    loss.backward()
+    assert gemm.call_count == per_matrix * 5 * len(setup.model.layers)
 
 
 def test_repeated_keys_train_as_grouped_ones_do(monkeypatch):
@@ -133,7 +160,7 @@ def test_compiled_updates_every_weight_as_stock_does(traced):
 def test_the_loss_holds_one_chunk_of_logits_at_a_time(monkeypatch):
     monkeypatch.setattr(chunked_loss, "CHUNK_TOKENS", 20)
     setup, rows = build(FULL, "tuned", "fp32"), []
-    setup.model.softmax = lambda logits: rows.append(len(logits)) or logits.softmax(-1)
+    setup.model.loss_kernels = chunked_loss.LossKernels(lambda logits: rows.append(len(logits)) or logits.softmax(-1))
     setup.model(**setup.batch).loss.backward()
     assert rows == [20, 20, 8]
 
@@ -203,10 +230,10 @@ def test_a_card_that_no_batch_would_fit_is_told_what_it_lacks(name, shards, fits
         require()
 
 
-@pytest.mark.parametrize(("mode", "layers"), [("stock", 14), ("tuned", 8)])
+@pytest.mark.parametrize(("mode", "layers"), [("stock", 14), ("tuned", 10)])
 def test_fp8_converts_the_frozen_layers_and_leaves_them_frozen(mode, layers):
     model = build(LORA, mode, "fp8").model
-    converted = [module for module in model.modules() if type(module).__name__ == "Float8Linear"]
+    converted = [module for module in model.modules() if type(module).__name__ in ("Float8Linear", "Fp8Linear")]
     assert [module.weight.requires_grad for module in converted] == [False] * layers
 
 

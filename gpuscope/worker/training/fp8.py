@@ -6,15 +6,9 @@ from torch import nn
 
 from gpuscope.worker.harness.trial import Unsupported
 
-ALIGNMENT = 16
-"""An FP8 GEMM's inner size is a multiple of it. In a weight's gradient, that size is the batch's tokens."""
 
-
-def use_fp8(model: Any, *, pad: bool = True) -> None:
-    """Converts the linear layers of the transformer's blocks to fp8. Embeddings and the LM head stay as they are.
-
-    With `pad`, torchao copies every operand to align it, even one that is aligned already.
-    """
+def use_fp8(model: Any) -> None:
+    """Converts the linear layers of the transformer's blocks to fp8. Embeddings and the LM head stay as they are."""
     try:
         from torchao.float8 import Float8LinearConfig, convert_to_float8_training
     except ImportError as error:
@@ -27,4 +21,4 @@ def use_fp8(model: Any, *, pad: bool = True) -> None:
             linear = nn.Linear(module.nx, module.nf, device="meta")
             linear.weight, linear.bias = nn.Parameter(module.weight.detach().T.contiguous()), module.bias
             model.set_submodule(path, linear)
-    convert_to_float8_training(model.base_model, config=Float8LinearConfig(pad_inner_dim=pad))
+    convert_to_float8_training(model.base_model, config=Float8LinearConfig(pad_inner_dim=True))

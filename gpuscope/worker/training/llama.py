@@ -16,7 +16,8 @@ from gpuscope.worker.harness.precision import Precision
 from gpuscope.worker.harness.seeded_llama import built_shape, seeded_llama
 from gpuscope.worker.harness.trial import OutOfMemory
 from gpuscope.worker.harness.vram_cap import allocatable_bytes
-from gpuscope.worker.training.fp8 import ALIGNMENT, use_fp8
+from gpuscope.worker.training.fp8 import use_fp8
+from gpuscope.worker.training.fp8_linear import use_fp8_linears
 from gpuscope.worker.training.lora import add_lora
 from gpuscope.worker.training.master_weights import MasterWeightsAdamW
 from gpuscope.worker.training.models import ModelSize, StepCost, TrainingSetup
@@ -60,8 +61,10 @@ def build_llama(name: str, size: ModelSize, precision: Precision, *, tuned: bool
     tokens = (draws % model.config.vocab_size).to(precision.device)
     if tuned:
         model = TunedLlama(model, size.sequence, precision.dtype)
-    if precision.name == "fp8":
-        use_fp8(model, pad=tokens.numel() % ALIGNMENT != 0)
+        if precision.name == "fp8":
+            use_fp8_linears(model.layers)
+    elif precision.name == "fp8":
+        use_fp8(model)
     batch = {"input_ids": tokens, "labels": tokens}
     return TrainingSetup(model.train(), batch, learning_rate=None if lora else _FULL_LEARNING_RATE)
 

@@ -1,4 +1,4 @@
-"""transformers' Llama rearranged for training: merged projections, fused RMSNorm and a chunked loss."""
+"""transformers' Llama rearranged for training: merged QKV, fused RMSNorm and a chunked loss."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend
 from transformers.modeling_outputs import CausalLMOutput
 
-from gpuscope.worker.training.chunked_loss import Softmax, next_token_loss, softmax
+from gpuscope.worker.training.chunked_loss import LossKernels, next_token_loss
 from gpuscope.worker.training.lora import LoraLinear, MergedLoraLinear
 
 
@@ -24,22 +24,17 @@ class TunedLlama(nn.Module):
         self.embedding, self.head = body.embed_tokens, llama.lm_head
         self.layers = nn.ModuleList(_Layer(body.layers.pop(0), llama.config, dtype) for _ in range(len(body.layers)))
         self.norm = _RMSNorm(body.norm, dtype)
-        self.softmax: Softmax = softmax
+        self.loss_kernels, self.dtype = LossKernels(), dtype
         positions = torch.arange(sequence, device=self.head.weight.device)
         cos, sin = (table[0, :, None].to(dtype) for table in body.rotary_emb(self.head.weight, positions[None]))
         first, second = sin.chunk(2, -1)
         self.rotary = nn.Buffer(torch.stack([cos, torch.cat([-first, second], -1)]), persistent=False)
 
-    @property
-    def base_model(self) -> nn.Module:
-        """As in transformers, the part without the LM head."""
-        return self.layers
-
     def compile_layers(self) -> None:
         """The layers share their compiled code, so a deep model compiles as fast as a shallow one."""
         for layer in self.layers:
             layer.compile(dynamic=False, fullgraph=True)  # type: ignore[no-untyped-call, unused-ignore]
-        self.softmax = torch.compile(softmax, dynamic=False, fullgraph=True)
+        self.loss_kernels = LossKernels(*(torch.compile(each, dynamic=False, fullgraph=True) for each in LossKernels()))
 
     def forward(self, input_ids: Tensor, labels: Tensor) -> Any:
         head = self.head.weight
@@ -48,9 +43,10 @@ class TunedLlama(nn.Module):
         else:
             # With a frozen embedding, the first layer alone would need no input gradient, and be compiled apart.
             hidden = self.embedding(input_ids.flatten()).requires_grad_()
+        update = torch.zeros_like(hidden, dtype=self.dtype, requires_grad=True)
         for layer in self.layers:
-            hidden = layer(hidden, self.rotary)
-        loss: Any = next_token_loss(self.norm(hidden), head, labels, self.softmax)
+            hidden, update = layer(hidden, update, self.rotary)
+        loss: Any = next_token_loss(self.norm(hidden + update), head, labels, self.loss_kernels)
         return CausalLMOutput(loss=loss)
 
 
@@ -77,11 +73,12 @@ class _Layer(nn.Module):
         self.qkv = _merged(attention.q_proj, attention.k_proj, attention.v_proj)
         self.out = _merged(attention.o_proj)
         self.mlp_norm = _RMSNorm(layer.post_attention_layernorm, dtype)
-        self.gate_up = _merged(mlp.gate_proj, mlp.up_proj)
-        self.down = _merged(mlp.down_proj)
+        # Merged, gate and up would gain nothing in their GEMMs, and lose in strided SwiGLU kernels and a concatenation.
+        self.gate, self.up, self.down = map(_merged, (mlp.gate_proj, mlp.up_proj, mlp.down_proj))
 
-    def forward(self, hidden: Tensor, rotary: Tensor) -> Tensor:
-        """`hidden` has a row per token of the batch."""
+    def forward(self, hidden: Tensor, update: Tensor, rotary: Tensor) -> tuple[Tensor, Tensor]:
+        """`hidden` has a row per token. The next layer adds the MLP's `update` to it, in its first norm's kernel."""
+        hidden = hidden + update
         _, sequence, _, head_size = rotary.shape
         qkv = self.qkv(self.attention_norm(hidden)).view(-1, sequence, sum(self.heads), head_size)
         query, key, value = qkv.split(self.heads, 2)
@@ -91,9 +88,8 @@ class _Layer(nn.Module):
         query, key, value = (each.transpose(1, 2) for each in (query, key, value))
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=self.fused_gqa)
         hidden = hidden + self.out(attended.transpose(1, 2).reshape(len(hidden), -1))
-        gate, up = self.gate_up(self.mlp_norm(hidden)).chunk(2, -1)
-        output: Tensor = hidden + self.down(functional.silu(gate) * up)
-        return output
+        normed = self.mlp_norm(hidden)
+        return hidden, self.down(functional.silu(self.gate(normed)) * self.up(normed))
 
 
 class _RMSNorm(nn.Module):
