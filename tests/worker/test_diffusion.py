@@ -11,6 +11,7 @@ from gpuscope.spec.architectures.builtin import SHAPES
 from gpuscope.worker.diffusion import workload
 from gpuscope.worker.diffusion.models import build_pipeline
 from gpuscope.worker.diffusion.pipelines import DiffusionInputs, stock_sampler, tune_pipeline, tuned_sampler
+from gpuscope.worker.harness.flop_counter import FlopCounter
 from gpuscope.worker.harness.modes import compiled_if_asked, enter_mode
 from gpuscope.worker.harness.precision import use_precision
 from gpuscope.worker.harness.trial import Invalid, Unsupported
@@ -64,6 +65,25 @@ def test_modes_count_the_same_work_and_report_consistent_rates():
     assert tuned["tflops"] * tuned["seconds_per_batch"] == pytest.approx(stock["tflops"] * stock["seconds_per_batch"])
     assert tuned["images_per_s"] == pytest.approx(1 / tuned["seconds_per_image"])
     assert tuned["images_per_s"] == pytest.approx(2 / tuned["seconds_per_batch"])
+
+
+@pytest.mark.parametrize(("model", "steps"), [("sd-1.5", 5), ("sdxl", 5), ("sdxl", 1)])
+@pytest.mark.parametrize("mode", ["stock", "tuned"])
+@torch.no_grad()
+def test_the_flops_counted_from_two_steps_are_those_of_a_whole_call(model, steps, mode):
+    pipeline = build_pipeline(model, True, DEVICE, torch.float32)
+    inputs = DiffusionInputs.draw(pipeline, batch=1, size=64, steps=steps)
+    graphs, calls = enter_mode(make_trial("diffusion", "stock")), []
+    sample = stock_sampler(pipeline, inputs)
+    if mode == "tuned":
+        sample = tuned_sampler(tune_pipeline(pipeline), inputs, graphs, lambda function: function)
+    pipeline.unet.register_forward_hook(lambda *_: calls.append(1))
+
+    workload._count_from_two_steps(sample, pipeline.scheduler, short := FlopCounter())
+    assert len(calls) == min(steps, 2)
+    with FlopCounter() as whole:
+        sample(lambda _: None)
+    assert (short.flops, short.bytes) == (whole.flops, whole.bytes)
 
 
 def test_a_study_with_random_weights_has_differences_but_no_picture():

@@ -44,15 +44,16 @@ class DiffusionInputs:
         return cls(tokens, noise.to(pipeline.device, pipeline.unet.dtype), size, steps)
 
 
-OnStep = Callable[[torch.Tensor], None]
+OnStep = Callable[[torch.Tensor], bool | None]
+"""Takes a step's latents. If it returns True, the remaining steps are skipped."""
 ImageSampler = Callable[[OnStep], torch.Tensor]
-"""Returns images with values from 0 to 1, and passes each step's latents to the callback."""
+"""Returns images with values from 0 to 1."""
 
 
 def stock_sampler(pipeline: Any, inputs: DiffusionInputs) -> ImageSampler:
     def sample(on_step: OnStep) -> torch.Tensor:
-        def step_ended(_pipeline: Any, _index: int, _timestep: Any, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
-            on_step(tensors["latents"])
+        def step_ended(running: Any, _index: int, _timestep: Any, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
+            running._interrupt = bool(on_step(tensors["latents"]))
             return tensors
 
         prompts = {}
@@ -129,7 +130,8 @@ def tuned_sampler(
             # The scheduler keeps earlier predictions, which the graph's next replay would overwrite.
             prediction = denoise(scaled, on_device.clone(), *prompts).clone()
             latents = scheduler.step(prediction, on_host, latents, return_dict=False)[0].to(noise.dtype)
-            on_step(latents)
+            if on_step(latents):
+                break
         images: torch.Tensor = decode(latents)
         return images
 

@@ -10,7 +10,13 @@ import torch
 from gpuscope.spec.architectures.builtin import SHAPES
 from gpuscope.spec.variant import is_miniature
 from gpuscope.worker.diffusion.models import build_pipeline
-from gpuscope.worker.diffusion.pipelines import DiffusionInputs, stock_sampler, tune_pipeline, tuned_sampler
+from gpuscope.worker.diffusion.pipelines import (
+    DiffusionInputs,
+    ImageSampler,
+    stock_sampler,
+    tune_pipeline,
+    tuned_sampler,
+)
 from gpuscope.worker.harness.flop_counter import FlopCounter
 from gpuscope.worker.harness.modes import compiled_if_asked, enter_mode, first_call
 from gpuscope.worker.harness.precision import Precision, use_precision
@@ -60,13 +66,13 @@ def _measure(trial: Trial, precision: Precision) -> torch.Tensor:
 
     flop_counter = FlopCounter()
 
-    def generate_and_count() -> None:
-        with torch.compiler.set_stance("force_eager"), flop_counter:
-            generate()
+    def count() -> None:
+        with torch.compiler.set_stance("force_eager"), _autocast(precision):
+            _count_from_two_steps(sample, pipeline.scheduler, flop_counter)
 
     if trial.mode == "compiled":
-        generate_and_count()
-    first_call_s = first_call(trial, graphs, generate if trial.mode == "compiled" else generate_and_count)
+        count()
+    first_call_s = first_call(trial, graphs, generate if trial.mode == "compiled" else count)
     timing = trial.measure(generate, name="Generating", first_call_s=first_call_s)
     require_finite("the images", last["images"])
     if (last["pixels"].flatten(1).amin(1) == last["pixels"].flatten(1).amax(1)).any():
@@ -80,6 +86,21 @@ def _measure(trial: Trial, precision: Precision) -> torch.Tensor:
     trial.record("flop_per_byte", flop_counter.flops / flop_counter.bytes)
     trial.outcome.details["scheduler"] = type(pipeline.scheduler).__name__
     return last["pixels"]
+
+
+def _count_from_two_steps(sample: ImageSampler, scheduler: Any, counter: FlopCounter) -> None:
+    """Counts a whole call. Every step runs the same kernels, so two also let the libraries tune all of them."""
+    counts: list[tuple[int, int]] = []
+
+    def note(_latents: torch.Tensor) -> bool:
+        counts.append((counter.flops, counter.bytes))
+        return len(counts) == 2
+
+    with counter:
+        sample(note)
+    skipped = len(scheduler.timesteps) - len(counts)
+    counter.flops += skipped * (counts[-1][0] - counts[0][0])
+    counter.bytes += skipped * (counts[-1][1] - counts[0][1])
 
 
 def _study_precision(trial: Trial, real: bool) -> None:
