@@ -44,7 +44,8 @@ class Side:
 
 
 def start(checkout, own, *arguments, **streams):
-    folders = {"PYTHONPATH": checkout, "GPUSCOPE_HOME": own / "home", "CUDA_CACHE_PATH": own / "jit"}
+    path = os.pathsep.join(filter(None, (str(checkout), os.environ.get("PYTHONPATH"))))
+    folders = {"PYTHONPATH": path, "GPUSCOPE_HOME": own / "home", "CUDA_CACHE_PATH": own / "jit"}
     environment = os.environ | {name: str(folder) for name, folder in folders.items()}
     return subprocess.Popen([sys.executable, "-P", *arguments], env=environment, stdout=subprocess.DEVNULL, **streams)
 
