@@ -56,15 +56,18 @@ def _next_with_skipping(tried: Sequence[Result], growth: int, maximum: int) -> i
     fitted = {_batch(result): result for result in sorted(tried, key=_batch) if result.status == "ok"}
     batches, top = {_batch(result) for result in tried}, max(fitted)
     largest = min(maximum, min(fitted) * growth**MAX_STEPS)
-    if top * growth <= largest and top * growth not in batches and _still_gains(fitted, growth):
+    if top * growth <= largest and top * growth not in batches and _may_gain(fitted, growth):
+        # Two results give the batch between them no useful upper bound, and there the search goes on.
+        if len(fitted) > 2 and top // growth not in batches and not _surely_gains(fitted, growth):
+            return top // growth
         skips = top == max(batches) and top * growth**2 <= largest and _can_skip_next(fitted, growth)
         return top * growth**2 if skips else top * growth
     skipped = (batch * growth for batch in reversed(fitted) if batch < top and batch * growth not in batches)
     return next((batch for batch in skipped if _could_matter(fitted, batch, growth)), None)
 
 
-def _still_gains(fitted: _Fitted, growth: int) -> bool:
-    """Whether the plain search would go on from the largest batch. In doubt, it would."""
+def _may_gain(fitted: _Fitted, growth: int) -> bool:
+    """Whether the plain search might go on from the largest batch."""
     top = max(fitted)
     if _repeat_s(fitted[top]) > _SLOWEST_REPEAT_S:
         return False
@@ -73,6 +76,12 @@ def _still_gains(fitted: _Fitted, growth: int) -> bool:
     before = top // growth
     rate_before = _rate(fitted[before]) if before in fitted else _rate_bounds(fitted, before)[0]
     return _rate(fitted[top]) >= rate_before * WORTHWHILE_GAIN
+
+
+def _surely_gains(fitted: _Fitted, growth: int) -> bool:
+    """Whether it would, however fast the skipped batch before the largest is."""
+    top = max(fitted)
+    return _rate(fitted[top]) >= _rate_bounds(fitted, top // growth)[1] * WORTHWHILE_GAIN
 
 
 def _can_skip_next(fitted: _Fitted, growth: int) -> bool:

@@ -75,11 +75,11 @@ def recorded(vram_gb, rates, peaks_gb, repeats_s=None):
     )
 
 
-# From default runs with the plain search. The H200's ended at 8 images, so its 16 has the H100's gain over 8.
+# From default runs with the plain search.
 _SD_GB, _RESNET_GB, _LLM_GB = (2.71, 3.18, 4.12, 6.01, 9.79), (3.25, 6.12, 11.8, 23.3), (2.6, 2.77, 3.47, 5.07, 9.15)
 RECORDED = {
     "H100 diffusion": recorded(85, {1: 2.808, 2: 3.570, 4: 4.016, 8: 4.277, 16: 4.353}, _SD_GB),
-    "H200 diffusion": recorded(150, {1: 2.955, 2: 3.777, 4: 4.281, 8: 4.493, 16: 4.493 * 4.353 / 4.277}, _SD_GB),
+    "H200 diffusion": recorded(150, {1: 2.960, 2: 3.782, 4: 4.306, 8: 4.551, 16: 4.646}, _SD_GB),
     "H100 training": recorded(85, {64: 4303, 128: 4735, 256: 5004, 512: 5179}, _RESNET_GB),
     "H200 training": recorded(150, {64: 4975, 128: 5672, 256: 6140, 512: 6390}, _RESNET_GB),
     "H100 llm": recorded(
@@ -97,6 +97,13 @@ def test_three_batches_find_a_recorded_headline(name):
     expected = {"diffusion": [1, 4, 16], "training": [64, 128, 512], "llm": [1, 16, 256]}
     assert card.search() == expected[name.split()[1]]
     assert 1 <= card.headline_ratio() <= 1.02
+
+
+def test_a_skipped_batch_is_measured_where_it_decides_whether_to_go_on():
+    """An H200's ResNet-50: the last doubling gained 3.9%, and the skipped batch's bounds allowed 4.2 to 5.2%."""
+    rates = {64: 5038, 128: 5694, 256: 6168, 512: 6407, 1024: 6592}
+    assert recorded(150, rates, (*_RESNET_GB, 46.2)).search() == [64, 128, 512, 256]
+    assert recorded(150, rates | {256: 6090}, (*_RESNET_GB, 46.2)).search() == [64, 128, 512, 256, 1024]
 
 
 @pytest.mark.parametrize("name", RECORDED)
