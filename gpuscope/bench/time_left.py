@@ -31,6 +31,9 @@ class TimeLeft:
     def begin(self, case: Case, tried: int, later: Iterable[Case]) -> None:
         self._expected_so_far_s += self._case_s
         self._case_began = self._reported_end = self._clock()
+        if not self._expected_so_far_s:
+            # A health check makes all its runs at once, and one may wait for minutes.
+            self._began = self._case_began
         self._case_s = _own_s(case, tried)
         self._later_s = expected_s(case, tried) - self._case_s + sum(map(expected_s, later))
 

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict, deque
 
 from gpuscope.devices.nvidia.xids import xid_words
-from gpuscope.model.devices import Device, Sample
+from gpuscope.model.devices import Device, GpuProcess, Sample
 from gpuscope.model.events import Event, Kind
-from gpuscope.model.jobs.engines import engine_kind
+from gpuscope.model.jobs.engines import engine_kind, is_own_benchmark
 from gpuscope.model.sensors import THROTTLE_COLUMNS, main_engine, reason_words, row_of
 from gpuscope.model.units import duration
 from gpuscope.monitor.diagnosis import IDLE_PCT
@@ -96,8 +96,7 @@ class Alerts:
         if sample.processes is None:
             return []
         busy, before = sample.metrics.get("utilization_pct") or 0, self._process_work_s
-        # Ollama ends its runner whenever it unloads a model.
-        jobs = [each for each in sample.processes if not each.draws and engine_kind(each.command or "") != "ollama"]
+        jobs = list(filter(_is_job, sample.processes))
         # Not every driver gives each process its share.
         working = [each for each in sample.processes if each.gpu_pct] or jobs
         self._process_work_s = {
@@ -131,6 +130,7 @@ class Alerts:
         used, total = metrics.get("memory_used_bytes"), self.device.memory_total_bytes
         # A desktop alone can keep an integrated GPU busy.
         has_job = not self.device.is_integrated or any(not process.draws for process in sample.processes or ())
+        has_job = has_job and not any(is_own_benchmark(process.command or "") for process in sample.processes or ())
         if has_job and busy is not None and busy >= max(_JOB_PCT, rules.idle.threshold):
             self._worked_s += seconds
             self._job_ended = self._job_ended and not self._process_work_s
@@ -200,6 +200,12 @@ class Alerts:
     def _alert(self, time: float, kind: Kind, text: str, notify: bool = True) -> Alert:
         name = f"{self.device.title} ({self.device.short_name})"
         return Event(time=time, device_id=self.device.id, device=name, kind=kind, text=text), notify
+
+
+def _is_job(process: GpuProcess) -> bool:
+    """Whether its end is news. Ollama ends its runner whenever it unloads a model, and a benchmark reports itself."""
+    command = process.command or ""
+    return not process.draws and engine_kind(command) != "ollama" and not is_own_benchmark(command)
 
 
 def _is_hot(sample: Sample, rule: AlertRule) -> bool:

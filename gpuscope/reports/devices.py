@@ -8,6 +8,7 @@ from typing import Any
 from gpuscope.model.devices import Device, GpuProcess, MigInstance, Problem, Sample
 from gpuscope.model.events import Event
 from gpuscope.model.gpu.spill import seems_spilled
+from gpuscope.model.jobs.engines import is_own_benchmark
 from gpuscope.model.sensors import CORE, LIMITS, READINGS, SENSORS, reason_words
 from gpuscope.model.topology import pcie_name
 from gpuscope.model.units import DASH, moment
@@ -143,6 +144,8 @@ def program_name(command: str) -> str:
     def file_name(path: str) -> str:
         return re.split(r"[\\/]", path.strip('"'))[-1]
 
+    if is_own_benchmark(command):
+        return "GPUScope benchmark"
     if not (program := _PROGRAM.search(command)):
         return ""
     name = re.sub(r"(?i)\.exe$", "", file_name(program[0]))

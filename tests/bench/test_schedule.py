@@ -129,9 +129,10 @@ def test_time_left_learns_the_machines_pace_and_progress_never_falls():
     now = [0.0]
     first, second = schedule("training", overrides={"batch": [8, 16]}).cases
     time_left = TimeLeft(lambda: now[0])
+    now[0] = waited_s = 100
     time_left.begin(first, 0, [second])
     assert time_left.read() == (0, expected_s(first) + expected_s(second))
-    now[0] = 5 * expected_s(first)
+    now[0] = waited_s + 5 * expected_s(first)
     fraction, _ = time_left.read()
     time_left.begin(second, 0, [])
     later_fraction, remaining_s = time_left.read()

@@ -1,8 +1,11 @@
 """What sensors and the process list say of a job: idle tensor cores, a hang, a straggler, an LLM engine, its end."""
 
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
+from gpuscope.llama_cpp.seeded_gguf import LLAMA_2_7B
 from gpuscope.model.devices import GpuProcess
 from gpuscope.model.jobs.engines import engine_kind
 from gpuscope.model.recording import Recording
@@ -10,6 +13,8 @@ from gpuscope.model.sensors import row_of
 from gpuscope.monitor.diagnosis_rules import diagnose
 from gpuscope.monitor.preferences import AlertRule, AlertRules, Preferences, Units
 from gpuscope.monitor.range_diagnosis import diagnose_recording
+from gpuscope.reports.devices import program_name
+from gpuscope.runtime.worker_process import boot_command
 from tests.fake_nvml import GIB, geforce, h100, process
 from tests.made_readings import GPU, NOON, Machine, recording, rows
 
@@ -131,6 +136,25 @@ def test_a_process_that_worked_and_left_is_a_job_that_ended(worked_s, xids, kind
             machine.device(), replace(sample, xids=tuple(replace(x, time=NOON + 1000 + worked_s) for x in sample.xids))
         )
     assert [event.kind for event, notify in machine.monitor.new_events() if notify] == kinds
+
+
+@pytest.mark.parametrize(
+    ("command", "is_ours"),
+    [
+        (" ".join(boot_command(Path("python"))), True),
+        (f"llama-bench -m {LLAMA_2_7B.file_name} -p 512", True),
+        ("llama-bench -m mine.gguf", False),
+        ("python boot.py", False),
+    ],
+)
+def test_the_end_of_our_own_benchmark_is_no_alert(command, is_ours):
+    machine = Machine(preferences=Preferences(alerts=AlertRules(idle=AlertRule(5, 5))))
+    for load, processes in (("copy", [running(command, 1)]), ("idle", [])):
+        machine.gpu.load(load)
+        for _ in range(25):
+            machine.monitor.add_sample(machine.device(), read(machine, 0, processes))
+    assert [event.kind for event, notify in machine.monitor.new_events() if notify] == ["finished"] * (not is_ours)
+    assert (program_name(command) == "GPUScope benchmark") == is_ours
 
 
 WAITS = {"sm_activity_pct": 55, "tensor_activity_pct": 45, "dram_activity_pct": 12, "power_w": 400}

@@ -1,4 +1,4 @@
-"""Tells an LLM engine's process by its command line."""
+"""Tells an LLM engine's process, or one of GPUScope's benchmarks, by its command line."""
 
 import functools
 import re
@@ -15,6 +15,13 @@ _PROGRAMS: dict[EngineKind, str] = {
     "server": r"(?:vllm|sglang)(?:::\S+|\.(?:entrypoints|launch_server)\S*)?|trtllm-serve|text-generation-server",
 }
 _FIRST_OPTION = re.compile(r"\s-(?![mu]\s)")
+_OWN_BENCHMARK = re.compile(r"gpuscope[\\/]worker[\\/]boot\.py|llama-bench.*-q4_0-random\.gguf")
+
+
+@functools.lru_cache(maxsize=1024)
+def is_own_benchmark(command: str) -> bool:
+    """A worker, or llama-bench on the model that GPUScope writes."""
+    return _OWN_BENCHMARK.search(command) is not None
 
 
 @functools.lru_cache(maxsize=1024)

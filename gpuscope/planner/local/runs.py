@@ -10,7 +10,7 @@ from gpuscope.planner.defaults import precision_of
 from gpuscope.planner.inputs.assumptions import Assumptions
 from gpuscope.planner.inputs.market import GpuMarket, GpuOffer
 from gpuscope.planner.inputs.questions import Runs
-from gpuscope.planner.local.single_user import LocalModel, Setup, SingleUser
+from gpuscope.planner.local.single_user import LocalModel, Setup, SingleUser, loses_quality
 from gpuscope.planner.perf.engines import has_kernels
 from gpuscope.spec.architectures.popular import POPULAR
 from gpuscope.spec.architectures.shapes import Shape, Transformer
@@ -26,6 +26,11 @@ class ModelRun(NamedTuple):
     longest_context: int
     usual: "ModelRun | None" = None
     """The same at llama.cpp's usual quantization, where `best` is another."""
+
+
+def largest_that_fits(runs: Iterable[ModelRun]) -> ModelRun | None:
+    """At 4 bits or more. The runs have the largest model first."""
+    return next((run for run in runs if run.best.fits and not loses_quality(run.best.job.precision)), None)
 
 
 class Running:

@@ -8,8 +8,7 @@ from gpuscope.bench.first_steps import FirstStep
 from gpuscope.model.health import WORDS, DriverChange, Health
 from gpuscope.model.jobs.profile import Profile
 from gpuscope.model.units import moment, number
-from gpuscope.planner.local.runs import Running
-from gpuscope.planner.local.single_user import loses_quality
+from gpuscope.planner.local.runs import Running, largest_that_fits
 from gpuscope.planner.reasons import Unplannable
 from gpuscope.reports import score
 from gpuscope.reports.blocks import Paragraph, Tone
@@ -65,7 +64,7 @@ def runs_summary(running: Running) -> Summary:
         return Summary(Paragraph(f"{running.card.name}: {reason_text(missing)}", "muted"))
     fitting = [run for run in runs if run.best.fits]
     sentence = f"In the VRAM of {machine(running.card, running.count)}."
-    largest = next((run for run in fitting if not loses_quality(run.best.job.precision)), None)
+    largest = largest_that_fits(runs)
     if largest and (speed := largest.best.tokens_per_s):
         model = f"{largest.model.shape.name} in {largest.best.job.precision}"
         sentence += f" The largest at 4 bits or more is {model}, at about {number(speed.value)} tokens/s (modelled)."

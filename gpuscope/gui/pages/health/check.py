@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
@@ -15,6 +14,7 @@ from gpuscope.errors import GpuScopeError
 from gpuscope.formats.health import HEALTH_FORMATS, export_health
 from gpuscope.gui.pages.health.panel import Panel
 from gpuscope.gui.services.context import Context
+from gpuscope.gui.services.stores import with_store
 from gpuscope.gui.widgets.controls import combo_box, set_choices
 from gpuscope.gui.widgets.dialogs import confirm
 from gpuscope.gui.widgets.host_choice import HostChoice
@@ -127,10 +127,6 @@ class CheckPanel(Panel):
         self.show_blocks([lead, *changes, *faults, health_figures(self._record.health), *rest[len(faults) :]])
 
     def _with_store(self, work: Callable[[CheckStore], Found], done: Callable[[Found], None]) -> None:
-        def opened() -> Found:
-            with closing(CheckStore(self._context.home)) as store:
-                return work(store)
-
         def failed(error: GpuScopeError) -> None:
             self._wanted_id = ""
             if self._record or self._checking:
@@ -138,7 +134,7 @@ class CheckPanel(Panel):
             else:
                 self.show_failure(error, self._list_stored)
 
-        self._context.background(opened, done, failed)
+        with_store(self._context, CheckStore, work, done, failed)
 
     def _list_stored(self) -> None:
         if CheckStore.exists(self._context.home):

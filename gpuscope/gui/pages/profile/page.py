@@ -39,6 +39,7 @@ class ProfilePage(QWidget):
         self._drawn: tuple[Profile, ...] | None = None
         self.launcher = Launcher(context)
         self.empty = EmptyState(_INTRO, "Type a command", self.launcher.command.setFocus)
+        self.empty.button.setProperty("primary", False)  # The launcher's is.
         self.chosen, self.other = combo_box("Profile to show"), combo_box("Profile to compare it with")
         for box in (self.chosen, self.other):
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)

@@ -5,7 +5,7 @@ from typing import Any
 from gpuscope.model.units import DASH, GIB, number
 from gpuscope.planner.inputs import assumptions
 from gpuscope.planner.inputs.evidence import Measurement, measured_with
-from gpuscope.planner.local.runs import ModelRun, Running
+from gpuscope.planner.local.runs import ModelRun, Running, largest_that_fits
 from gpuscope.planner.local.single_user import PROMPT, RESPONSE, USUAL, loses_quality
 from gpuscope.planner.local.upgrades import Upgrades
 from gpuscope.planner.ranges import MEMORY_SPREAD, is_tight
@@ -98,7 +98,7 @@ def _one_model(running: Running, run: ModelRun) -> list[Block]:
 def _all_models(running: Running, runs: list[ModelRun], own: list[ModelRun]) -> list[Block]:
     hardware = machine(running.card, running.count)
     figures = [_share_that_fits(label, each) for label, each in (("Your", own), ("Popular", runs)) if each]
-    largest = next((run for run in runs if run.best.fits and not _lossy(run)), None)
+    largest = largest_that_fits(runs)
     if largest is None or largest.best.tokens_per_s is None:
         return [KeyFigures(figures), Paragraph(f"No popular model fits on {hardware} at 4 bits or more.", lead=True)]
     name = largest.model.shape.name
