@@ -1,10 +1,11 @@
 """The devices as cards, grouped by host: on the left of the window, and in the small view."""
 
 import time
+from itertools import pairwise
 
 import numpy as np
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QRectF, QSignalBlocker, QSize, Qt
-from PySide6.QtGui import QColor, QFontMetrics, QHelpEvent, QPainter, QPen, QPolygonF, QShowEvent
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QRect, QRectF, QSignalBlocker, QSize, Qt
+from PySide6.QtGui import QColor, QFontMetrics, QHelpEvent, QPainter, QPaintEvent, QPen, QPolygonF, QRegion, QShowEvent
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QListWidget,
@@ -37,6 +38,8 @@ class _CardPainter(QStyledItemDelegate):
     def __init__(self, feed: Feed, parent: QWidget) -> None:
         super().__init__(parent)
         self._feed = feed
+        self.figures_only = False
+        """Whether the rest of each card is on the screen already."""
         self._fonts = font("heading"), font("small")
         self._line = QFontMetrics(self._fonts[1]).height() + 2
         self._figures_width = QFontMetrics(self._fonts[1]).horizontalAdvance("100% · 100 °F · 100 W")
@@ -54,30 +57,36 @@ class _CardPainter(QStyledItemDelegate):
             )
         return bool(reading)
 
+    def figures_line(self, card: QRect) -> QRect:
+        """The middle one of a card's three lines, which is all that changes at most readings."""
+        top = card.top() + (card.height() - _GAP - self._line) // 2
+        return QRect(card.left() + _PAD - 1, top, card.width() - 2 * _PAD + 2, self._line)
+
     def paint(self, painter: QPainter, option: ItemOption, index: _Index) -> None:
-        box, state = QRectF(option.rect), option.state
-        device = next((device for device in self._feed.listed if device.id == index.data(_ID)), None)
+        card, state, device_id = option.rect, option.state, index.data(_ID)
+        device = next((device for device in self._feed.listed if device.id == device_id), None)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setFont(self._fonts[1])
         if device is None:
-            self._draw_text(painter, box.adjusted(4, 0, 0, 0), index.data(), "muted")
+            self._draw_text(painter, QRectF(card).adjusted(4, 0, 0, 0), index.data(), "muted")
         else:
             colors, chosen = theme().colors, bool(state & QStyle.StateFlag.State_Selected)
-            focused = chosen and state & QStyle.StateFlag.State_HasFocus
-            painter.setPen(QPen(QColor(colors.text if focused else colors.accent if chosen else colors.border), 1))
-            painter.setBrush(QColor(colors.selection if chosen else colors.card))
-            box = box.adjusted(0.5, 0.5, -0.5, -_GAP - 0.5)
-            painter.drawRoundedRect(box, 8, 8)
-            self._draw_card(painter, box.adjusted(_PAD, (box.height() - 3 * self._line) / 2, -_PAD, 0), device)
+            fill, line = QColor(colors.selection if chosen else colors.card), self.figures_line(card)
+            figures, color = QRectF(line).adjusted(1.5, 0, -1.5, 0), QColor(self._feed.color(device))
+            if self.figures_only:
+                painter.fillRect(card, fill)  # Clipped to the line, which at 125% may end inside a pixel.
+            else:
+                focused = chosen and state & QStyle.StateFlag.State_HasFocus
+                painter.setPen(QPen(QColor(colors.text if focused else colors.accent if chosen else colors.border), 1))
+                painter.setBrush(fill)
+                painter.drawRoundedRect(QRectF(card).adjusted(0.5, 0.5, -0.5, -_GAP - 0.5), 8, 8)
+                self._draw_name_and_state(painter, figures, device, color)
+            self._draw_figures(painter, figures, device, color)
         painter.restore()
 
-    def _draw_card(self, painter: QPainter, box: QRectF, device: Device) -> None:
-        feed, color = self._feed, QColor(self._feed.color(device))
-        name, figures, state = (
-            QRectF(box.left(), box.top() + n * self._line, box.width(), self._line) for n in range(3)
-        )
-        reading, units = feed.readings.get(device.id), feed.preferences.units
+    def _draw_name_and_state(self, painter: QPainter, figures: QRectF, device: Device, color: QColor) -> None:
+        name, state = figures.translated(0, -self._line), figures.translated(0, self._line)
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(color)
         painter.drawEllipse(QPointF(name.left() + 4, name.center().y()), 4, 4)
@@ -87,6 +96,13 @@ class _CardPainter(QStyledItemDelegate):
             painter.setFont(self._fonts[1])
         self._draw_text(painter, name.adjusted(14, 0, 0, 0), f"{label}  {device.short_name}", "")
         painter.setFont(self._fonts[1])
+        if reading := self._feed.readings.get(device.id):
+            found = reading.diagnosis
+            self._draw_text(painter, state, "Paused" if self._feed.paused else found.title, found.tone or "muted")
+
+    def _draw_figures(self, painter: QPainter, figures: QRectF, device: Device, color: QColor) -> None:
+        feed = self._feed
+        reading, units = feed.readings.get(device.id), feed.preferences.units
         if reading is None:
             return
         metrics, live = reading.sample.metrics, reading.sample.is_live and not feed.paused
@@ -95,9 +111,6 @@ class _CardPainter(QStyledItemDelegate):
         spark = figures.adjusted(min(self._figures_width + 4, figures.width() - _SPARK_MIN_WIDTH), 5, 0, -1)
         figures.setRight(spark.left())
         self._draw_text(painter, figures, " · ".join(texts), "" if live else "muted")
-        self._draw_text(
-            painter, state, "Paused" if feed.paused else reading.diagnosis.title, reading.diagnosis.tone or "muted"
-        )
         self._draw_sparkline(painter, spark, device, color)
 
     def _draw_sparkline(self, painter: QPainter, box: QRectF, device: Device, color: QColor) -> None:
@@ -106,11 +119,11 @@ class _CardPainter(QStyledItemDelegate):
         painter.setPen(QPen(QColor(theme().colors.border), 1))
         painter.drawLine(box.bottomLeft(), box.bottomRight())
         painter.setPen(QPen(color, 1))
-        x = box.right() - (now - track.time) / _SPARK_S * box.width()
-        y = box.bottom() - track.column("utilization_pct") / 100 * box.height()
+        x = box.right() - (now - track.time) * (box.width() / _SPARK_S)
+        y = box.bottom() - track.column("utilization_pct") * (box.height() / 100)
         step = max(len(x) // _SPARK_POINTS, 1)
-        for rows in np.split(np.arange(len(x)), np.flatnonzero(track.gaps)):
-            rows = rows[~np.isnan(y[rows])][::-step]
+        for first, end in pairwise([0, *track.gaps.nonzero()[0].tolist(), len(x)]):
+            rows = first + np.isfinite(y[first:end]).nonzero()[0][::-step]
             painter.drawPolyline(QPolygonF(list(map(QPointF, x[rows].tolist(), y[rows].tolist()))))
 
     def _draw_text(self, painter: QPainter, box: QRectF, text: str, tone: Tone) -> None:
@@ -125,7 +138,11 @@ class DeviceList(QListWidget):
         self._feed = feed
         self.setObjectName("devices")
         self.setAccessibleName("Devices")
-        self.setItemDelegate(_CardPainter(feed, self))
+        self._painter = _CardPainter(feed, self)
+        self._states: object = None
+        self._figures = QRegion()
+        """The lines of figures that wait to be painted."""
+        self.setItemDelegate(self._painter)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
         self.currentItemChanged.connect(self._choose)
@@ -136,6 +153,11 @@ class DeviceList(QListWidget):
 
     def showEvent(self, event: QShowEvent) -> None:
         self._refresh()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        self._painter.figures_only = event.region().subtracted(self._figures).isEmpty()
+        self._figures = QRegion()
+        super().paintEvent(event)
 
     def _cards(self) -> list[QListWidgetItem]:
         return [item for item in map(self.item, range(self.count())) if item.data(_ID)]
@@ -165,10 +187,23 @@ class DeviceList(QListWidget):
 
     def _refresh(self) -> None:
         if on_screen(self):
-            self.viewport().update()
+            self._update_cards()
             if (
                 self.hasFocus()
                 and (item := self.currentItem())
                 and (reading := self._feed.readings.get(item.data(_ID)))
             ):
                 item.setData(Qt.ItemDataRole.AccessibleDescriptionRole, reading.diagnosis.title)
+
+    def _update_cards(self) -> None:
+        feed, viewport = self._feed, self.viewport()
+        states = feed.paused, {key: (found.title, found.tone) for key, (_, _, found) in feed.readings.items()}
+        self._figures = QRegion()
+        if states != self._states:
+            self._states = states
+            viewport.update()
+            return
+        for card in filter(viewport.rect().intersects, map(self.visualItemRect, self._cards())):
+            # Its top row is blank, and may share pixels with the name.
+            self._figures += self._painter.figures_line(card).adjusted(0, 1, 0, 0)
+        viewport.update(self._figures)

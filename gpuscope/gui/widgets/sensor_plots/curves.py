@@ -34,6 +34,11 @@ class Band(NamedTuple):
     """The plots that show it. None named is all."""
 
 
+def _steps(values: Values) -> Values:
+    """From each value's predecessor, and infinite for the first. It takes a fraction of the time of `np.diff`."""
+    return values - np.concatenate(([-math.inf], values[:-1]))
+
+
 class Curves:
     """`tracks` are one device's, in order of time: what history gave, and then what came since."""
 
@@ -43,7 +48,7 @@ class Curves:
         self._parts = [
             (
                 track,
-                slice(max(int(np.searchsorted(track.time, left)) - 1, 0), int(np.searchsorted(track.time, right)) + 1),
+                slice(max(int(track.time.searchsorted(left)) - 1, 0), int(track.time.searchsorted(right)) + 1),
             )
             for track in tracks
         ]
@@ -51,18 +56,20 @@ class Curves:
         self._time = np.concatenate([track.time[rows] for track, rows in self._parts])
         self._seconds = np.concatenate([track.seconds[rows] for track, rows in self._parts])
         self._pixel_s = (right - left) / max(pixels, 1)
-        self._starts = np.flatnonzero(np.diff(self._time // self._pixel_s, prepend=-math.inf))
+        self._columns: dict[tuple[str, str], Values] = {}
+        self._starts = _steps(self._time // self._pixel_s).nonzero()[0]
         if not len(self._starts):
             return
-        steps = np.diff(self._time, prepend=-math.inf)[self._starts]
-        breaks = steps > 2 * self._seconds[self._starts]
+        breaks = (_steps(self._time) > 2 * self._seconds)[self._starts]
         first, last = self._time[self._starts], np.maximum.reduceat(self._time, self._starts)
-        # A reading alone between two gaps still gets a pixel.
-        self._x = np.stack([first, first - breaks * self._pixel_s, last], axis=1) - right
-        self._drawn = np.stack([breaks, breaks | (last > first) | self._downsampled, breaks | True], axis=1)
+        # Each pixel has up to three points: a break, and the two ends of its stroke.
+        drawn = np.array([breaks, breaks | (last > first) | self._downsampled, breaks | True])
         # The first pixel needs no break before it.
-        self._drawn[0, 0] = False
-        self._ends = np.append(self._starts[1:], len(self._time)) - 1
+        drawn[0, 0] = False
+        self._pixels, self._kinds = drawn.T.nonzero()
+        # A reading alone between two gaps still gets a pixel.
+        self._x = np.array([first, first - breaks * self._pixel_s, last])[self._kinds, self._pixels] - right
+        self._breaks = self._kinds == 0
 
     def has(self, name: str) -> bool:
         return not np.isnan(self._column(name, "metrics")).all()
@@ -72,12 +79,15 @@ class Curves:
         if not len(self._starts):
             return np.empty(0), np.empty(0)
         means = self._column(name, "metrics")
+        if len(self._starts) == len(means) and not self._downsampled:
+            # As in a short range, no pixel has more than one reading.
+            return self._x, np.where(self._breaks, math.nan, means[self._pixels])
         low = np.fmin.reduceat(self._column(name, "low") if self._downsampled else means, self._starts)
         high = np.fmax.reduceat(self._column(name, "high") if self._downsampled else means, self._starts)
         # Drawn upwards, a pixel in which the reading fell would show a dip and a spike that never were.
-        fell = means[self._starts] > means[self._ends]
+        fell = means[self._starts] > means[np.append(self._starts[1:], len(means)) - 1]
         ends = [low * math.nan, np.where(fell, high, low), np.where(fell, low, high)]
-        return self._x[self._drawn], np.stack(ends, axis=1)[self._drawn]
+        return self._x, np.array(ends)[self._kinds, self._pixels]
 
     def value_at(self, name: str, moment: float) -> float | None:
         if not len(self._time):
@@ -92,14 +102,20 @@ class Curves:
         for name, tone in THROTTLE_TONES.items():
             held = self._column(name, "metrics") > 0
             ends = self._time[held]
+            if not len(ends):
+                continue
             starts = ends - np.maximum(self._seconds[held], self._pixel_s)
             cuts = np.flatnonzero(starts[1:] - ends[:-1] > _JOIN_PIXELS * self._pixel_s)
-            if len(ends):
-                for start, end in zip(starts[[0, *cuts + 1]].tolist(), ends[[*cuts, -1]].tolist(), strict=True):
-                    opacity, sensors = 0.13 if tone else 0.45, _HELD_SENSORS.get(name, ())
-                    bands.append(Band(start, end, SENSORS[name].label, tone, opacity, "throttling", sensors))
+            opacity, sensors = 0.13 if tone else 0.45, _HELD_SENSORS.get(name, ())
+            for start, end in zip(starts[[0, *cuts + 1]].tolist(), ends[[*cuts, -1]].tolist(), strict=True):
+                bands.append(Band(start, end, SENSORS[name].label, tone, opacity, "throttling", sensors))
         return bands
 
     def _column(self, name: str, part: str) -> Values:
-        found = [(getattr(track, part).get(name, track.metrics.get(name)), track, rows) for track, rows in self._parts]
-        return np.concatenate([track.time[rows] * math.nan if v is None else v[rows] for v, track, rows in found])
+        if (name, part) not in self._columns:
+            pieces = []
+            for track, rows in self._parts:
+                values = getattr(track, part).get(name, track.metrics.get(name))
+                pieces.append(track.time[rows] * math.nan if values is None else values[rows])
+            self._columns[name, part] = np.concatenate(pieces)
+        return self._columns[name, part]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QFocusEvent, QFontMetrics, QKeyEvent, QPalette, QResizeEvent
@@ -75,7 +76,9 @@ class SensorCard(Card):
         self.picker = button("", self._offer, flat=True)
         self.picker.setObjectName("sensor_picker")
         self.picker.setFont(font("small"))
-        self._fonts = font("value"), font("heading"), font("")
+        self._fonts = [(face, QFontMetrics(face)) for face in (font("value"), font("heading"), font(""))]
+        self._font = self._fonts[0][0]
+        self._fitted: object = None
         self.readout = Label(role="value", elide=True)
         self.figures = Label(role="small", tone="muted", elide=True)
         self.plot = SensorPlot(timeline)
@@ -101,9 +104,15 @@ class SensorCard(Card):
 
     def show_readout(self, text: str, bare: str) -> None:
         """Where `text` is too wide it shows `bare`, and in smaller type where that is too."""
-        room, choices = self.readout.width(), [(text, self._fonts[0]), *((bare, face) for face in self._fonts)]
-        text, face = next(((t, f) for t, f in choices if QFontMetrics(f).horizontalAdvance(t) < room), choices[-1])
-        self.readout.setFont(face)
+        room = self.readout.width()
+        if (text, bare, room) == self._fitted:
+            return
+        self._fitted = text, bare, room
+        choices = [(text, *self._fonts[0]), *((bare, *each) for each in self._fonts)]
+        text, face, _ = next(((t, f, m) for t, f, m in choices if m.horizontalAdvance(t) < room), choices[-1])
+        if face is not self._font:
+            self._font = face
+            self.readout.setFont(face)
         self.readout.setText(text)
 
     def explain(self, tip: str) -> None:
@@ -228,7 +237,8 @@ class PlotGrid(QWidget):
         kind, metrics = scene.device.kind, scene.sample.metrics if scene.sample else {}
         names = self.chosen.get(kind)
         if not names:
-            known = [name for name in _DEFAULT_SENSORS if metrics.get(name) is not None or front.has(name)]
+            present = (name for name in _DEFAULT_SENSORS if metrics.get(name) is not None or front.has(name))
+            known = list(islice(present, _CARDS))
             if scene.sample and kind == "cpu":
                 # Its utilization is missing only until the second reading.
                 known = [name for name in _CPU_SENSORS if name in known or name.endswith("_pct")]

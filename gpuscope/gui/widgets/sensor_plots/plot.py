@@ -79,6 +79,8 @@ class SensorPlot(QWidget):
         self._headroom = 0
         """Pixels above the highest level, for the names of benchmarks."""
         self._frame: _Frame | None = None
+        self._still_scale: object = None
+        """What the frame was made for, while the time axis stands still."""
         self._to_pixels = QTransform()
         self._grid_lines: list[QLineF] = []
         self._pressed: tuple[float, float] | None = None
@@ -98,7 +100,10 @@ class SensorPlot(QWidget):
         self._bands, self._limit, self._message, self._right = bands, limit, message, self._timeline.right
         self._highest = max(limit or 0, min_top, *(float(np.fmax.reduce(y, initial=0)) for _, y, _ in lines))
         self._headroom = self.fontMetrics().height() + 2 if any(band.kind == "benchmark" for band in bands) else 0
-        self._set_frame()
+        scale = self._highest, self._headroom, self._timeline.span_s
+        if scale != self._still_scale or not self._timeline.has_still_axis:
+            self._set_frame()
+        self._still_scale = scale if self._timeline.has_still_axis else None
         self.redraw_cursor()
 
     def redraw_cursor(self) -> None:
@@ -205,6 +210,8 @@ class SensorPlot(QWidget):
     def _name_causes(self, painter: QPainter) -> None:
         """Each cause once, at the end of its latest band, however narrow. Trouble comes first where room is short."""
         latest = {band.label: band for band in self._bands if band.kind in ("throttling", "xid")}
+        if not latest:
+            return
         metrics, area = self._metrics, self.area
         baseline = area.bottom() - _BAR - metrics.descent()
         most = max(area.height() // (2 * metrics.height()), 1)

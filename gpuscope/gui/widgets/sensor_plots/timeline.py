@@ -61,6 +61,11 @@ class Timeline(QObject):
     def left(self) -> float:
         return self.right - self.span_s
 
+    @property
+    def has_still_axis(self) -> bool:
+        """Whether the ticks are in seconds ago."""
+        return self.end is None and self.span_s <= _RELATIVE_UP_TO_S
+
     def fit(self, start: float, end: float, *, has_clock: bool = True) -> None:
         """Shows exactly this, and lets nothing outside it be shown."""
         self.bounds, self.has_clock = (start, max(end, start + _MIN_SPAN_S)), has_clock
@@ -120,7 +125,7 @@ class Timeline(QObject):
         if step > 0.8 * self.span_s:
             # One label alone would leave the axis with no scale.
             step = max((finer for finer in _TICK_STEPS_S if finer < step), default=step)
-        if self.end is None and self.span_s <= _RELATIVE_UP_TO_S:
+        if self.has_still_axis:
             return [(-ago, f"−{duration(ago)}" if ago else "now") for ago in range(0, int(self.span_s) + 1, step)]
         if self.has_clock:
             origin: float = -time.localtime(max(self.right, 0)).tm_gmtoff
