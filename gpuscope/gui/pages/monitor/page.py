@@ -24,7 +24,6 @@ from gpuscope.model.devices import Device, Problem
 from gpuscope.model.recording import Recording
 from gpuscope.monitor.live import Reading, worst_first
 from gpuscope.reports.blocks import Tone
-from gpuscope.store.recordings import RecordingStore
 
 _TABS = ("Plots", "Sensors", "All devices", "Processes", "Details", "Events")
 _SECTION = "monitor_page"
@@ -59,8 +58,8 @@ class MonitorPage(QWidget):
         column(self.problem_banner, self.mode_banner, diagnosis, self.tabs, on=self, spacing=8, grow=self.tabs)
         self.show_tab(layout.tab if layout.tab in _TABS else _TABS[0])
         self.problem_banner.dismissed.connect(lambda: self._dismissed.extend(self._feed.monitor.problems()))
-        self.plots.panel.saved.connect(self._on_saved)
-        self.plots.panel.sensors_requested.connect(lambda: self.show_tab("Sensors"))
+        self.plots.saved.connect(self._on_saved)
+        self.plots.sensors_requested.connect(lambda: self.show_tab("Sensors"))
         self._feed.selected.connect(self._leave_recording)
         self._feed.updated.connect(self._advance)
         for signal in (self._feed.selected, self._feed.configured, self.plots.summarized):
@@ -77,6 +76,8 @@ class MonitorPage(QWidget):
         return self._build(_TABS.index(name))
 
     def show_recording(self, name: str) -> None:
+        from gpuscope.store.recordings import RecordingStore
+
         with_store(self._context, RecordingStore, lambda store: store.get(name), self.open_recording)
 
     def open_recording(self, recording: Recording | None) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from gpuscope.errors import GpuScopeError
-from gpuscope.gui.pages.monitor.range_panel import Reader
 from gpuscope.gui.services.context import Context
 from gpuscope.gui.services.feed import RECENT_S, RunPhase
 from gpuscope.gui.widgets.sensor_plots.curves import Band
@@ -16,6 +15,9 @@ from gpuscope.model.devices import Device, Xid
 from gpuscope.model.recording import Recording, Track
 from gpuscope.spec.benchmarks import benchmarks
 
+Reader = Callable[[int], Recording]
+"""Reads the range in at most so many rows per device, on a background thread."""
+SUMMARY_ROWS = 4000
 _PLOTTED_ROWS = 3000
 _MAX_BEHIND = 15
 

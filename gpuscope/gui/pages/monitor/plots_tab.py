@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QKeySequence, QPalette, QPixmap, QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QWidget
 
-from gpuscope.gui.pages.monitor.plot_data import LiveData, RecordedData
+from gpuscope.gui.pages.monitor.plot_data import SUMMARY_ROWS, LiveData, Reader, RecordedData
 from gpuscope.gui.pages.monitor.processes import ProcessPanel
-from gpuscope.gui.pages.monitor.range_panel import SUMMARY_ROWS, RangePanel, Reader
 from gpuscope.gui.services.context import Context
 from gpuscope.gui.widgets.controls import add_action, combo_box
 from gpuscope.gui.widgets.layouts import STRETCH, FixedLine, column, on_screen, row
@@ -19,11 +19,12 @@ from gpuscope.gui.widgets.sensor_plots.grid import KEYS_HELP, PlotGrid
 from gpuscope.gui.widgets.sensor_plots.timeline import SPANS_S, Timeline
 from gpuscope.gui.widgets.text import Label, button, plain_tip
 from gpuscope.model.recording import Recording, Summary, Track
-from gpuscope.monitor.range_diagnosis import RangeDiagnosis, diagnose_range
 from gpuscope.reports.blocks import Cell
 from gpuscope.reports.devices import secondary_readings
-from gpuscope.reports.ranges import totals
-from gpuscope.store.prices import load_prices
+
+if TYPE_CHECKING:
+    from gpuscope.gui.pages.monitor.range_panel import RangePanel
+    from gpuscope.monitor.range_diagnosis import RangeDiagnosis
 
 _SPAN_NAMES = ("1 minute", "5 minutes", "15 minutes", "1 hour", "6 hours", "1 day", "3 days", "1 week")
 _REDRAWS_PER_SPAN = 600
@@ -32,7 +33,7 @@ _SHADES = {"": "Grey bar", "warning": "Amber", "error": "Red"}
 
 
 class RangeSummary(NamedTuple):
-    verdict: RangeDiagnosis
+    verdict: "RangeDiagnosis"
     summary: Summary
     figures: dict[str, Cell]
 
@@ -40,6 +41,8 @@ class RangeSummary(NamedTuple):
 class PlotsTab(QWidget):
     summarized = Signal()
     """The figures of the selection, or of the open recording, have come or gone."""
+    saved = Signal(str)
+    sensors_requested = Signal()
 
     def __init__(self, context: Context, span_s: float, chosen: dict[str, list[str]]) -> None:
         super().__init__()
@@ -55,15 +58,13 @@ class PlotsTab(QWidget):
         self._request_id = 0
         self._drawn_at = 0.0
         self.grid = PlotGrid(self.timeline, chosen)
-        self.panel = RangePanel(context, self._reader, self._picture)
         self.status = Label(role="small", tone="muted", elide=True)
         status = FixedLine(self.status, QPalette.ColorRole.Window)
         self.processes = ProcessPanel(context)
         plots = column(self._controls(), self.grid, spacing=8, grow=self.grid)
-        both = row(plots, self.processes, self.panel, spacing=8, grow=plots)
-        column(both, status, on=self, spacing=8, grow=both)
-        for side in (self.processes, self.panel):
-            side.setFixedWidth(self.fontMetrics().horizontalAdvance("0") * _SIDE_CHARACTERS)
+        self._both = row(plots, self.processes, spacing=8, grow=plots)
+        column(self._both, status, on=self, spacing=8, grow=self._both)
+        self.processes.setFixedWidth(self.fontMetrics().horizontalAdvance("0") * _SIDE_CHARACTERS)
         self._show_side(has_range=False)
         self.timeline.moved.connect(self._moved)
         self.timeline.cursor_moved.connect(self._show_status)
@@ -73,6 +74,19 @@ class PlotsTab(QWidget):
         for signal in (self._feed.selected, self._feed.configured, self._feed.devices_changed):
             signal.connect(self._summarize)
         self._moved()
+
+    @cached_property
+    def panel(self) -> "RangePanel":
+        """Made when there is first a range, so that the page opens without it."""
+        from gpuscope.gui.pages.monitor.range_panel import RangePanel
+
+        panel = RangePanel(self._context, self._reader, self._picture)
+        panel.setFixedWidth(self.processes.maximumWidth())
+        panel.hide()
+        panel.saved.connect(self.saved)
+        panel.sensors_requested.connect(self.sensors_requested)
+        self._both.addWidget(panel)
+        return panel
 
     def open_recording(self, recording: Recording | None, phases: Sequence[Band] = ()) -> None:
         """None goes back to the live devices."""
@@ -205,6 +219,10 @@ class PlotsTab(QWidget):
         read = self._reader()
 
         def work() -> RangeSummary | None:
+            from gpuscope.monitor.range_diagnosis import diagnose_range
+            from gpuscope.reports.ranges import totals
+            from gpuscope.store.prices import load_prices
+
             track = self._front(read(SUMMARY_ROWS), device.id)
             if track is None:
                 return None
@@ -234,5 +252,8 @@ class PlotsTab(QWidget):
         device = self.data.device
         has_processes = not has_range and device is not None and device.kind == "gpu" and not device.replay
         # Hiding comes first, so that the plots are never laid out beside both.
-        for side, shown in sorted(((self.processes, has_processes), (self.panel, has_range)), key=lambda pair: pair[1]):
-            side.setVisible(shown)
+        if not has_range and "panel" in vars(self):
+            self.panel.hide()
+        self.processes.setVisible(has_processes)
+        if has_range:
+            self.panel.show()

@@ -10,6 +10,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QDialog, QGridLayout, QInputDialog, QWidget
 
+from gpuscope.gui.pages.monitor.plot_data import SUMMARY_ROWS, Reader
 from gpuscope.gui.services.context import Context
 from gpuscope.gui.widgets.card import Card
 from gpuscope.gui.widgets.dialogs import close_dialog, save_path, write_png
@@ -23,10 +24,6 @@ from gpuscope.store.atomic import write_atomically
 from gpuscope.store.history import DETAILED_ROWS
 from gpuscope.store.prices import load_prices
 from gpuscope.store.recordings import RecordingStore
-
-Reader = Callable[[int], Recording]
-"""Reads the range in at most so many rows per device, on a background thread."""
-SUMMARY_ROWS = 4000
 
 
 def show_blocks(parent: QWidget, title: str, blocks: list[Block]) -> QDialog:
