@@ -54,6 +54,8 @@ class Monitor:
         self.history_writer = history_writer
         self.sampler = Sampler(sources, preferences.interval_s, self.add_sample)
         self.on_row = on_row
+        self.on_events: Callable[[], None] | None = None
+        """Called, on any thread, when `new_events` has more."""
         self._notifies, self._notifier = notifies, Notifier(preferences.notify)
         self._states: dict[str, _DeviceState] = {}
         self._events: deque[Alert] = deque(maxlen=1000)
@@ -201,6 +203,8 @@ class Monitor:
                 self.history_writer.add_event(event)
             if notify and self._notifies:
                 self._notifier.send(event)
+        if events and (on_events := self.on_events):
+            on_events()
 
 
 def worst_first(readings: Iterable[Reading]) -> list[Reading]:

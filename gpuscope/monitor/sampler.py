@@ -129,6 +129,12 @@ class Sampler:
         ticks = math.floor((time.monotonic() - self._origin) / self._interval_s) + 1
         return self._origin + ticks * self._interval_s
 
+    def next_stale(self) -> float:
+        """The soonest that a device can be stale, on the monotonic clock. It is past if one already is."""
+        now = time.monotonic()
+        oldest = min((self._latest.get(device.id, (now, None))[0] for device in self.devices()), default=now)
+        return oldest + self._interval_s + self._stale_after_s
+
     def read_now(self, timeout_s: float) -> None:
         """Moves the next tick to this moment, and waits for its readings.
 

@@ -33,7 +33,7 @@ def owner(qapp):
     gc.unfreeze()
 
 
-def test_garbage_is_collected_on_the_windows_thread_whichever_allocates(qtbot, owner):
+def test_garbage_is_collected_on_the_windows_thread_whichever_allocates(qtbot, owner, monkeypatch):
     class Cycle:
         def __del__(self):
             collected_on.append(threading.current_thread())
@@ -44,6 +44,7 @@ def test_garbage_is_collected_on_the_windows_thread_whichever_allocates(qtbot, o
         del garbage
         return [[] for _ in range(10_000)]
 
+    monkeypatch.setattr("gpuscope.gui.services.background._COLLECTION_S", 1)
     collected_on = []
     collect_garbage_on_this_thread(owner)
     thread = threading.Thread(target=allocate)

@@ -13,7 +13,7 @@ from gpuscope.errors import GpuScopeError
 
 Outcome = TypeVar("Outcome")
 _JOIN_TIMEOUT_S = 5.0
-_FULL_COLLECTION_S = 300
+_COLLECTION_S, _FULL_COLLECTION_S = 10, 300
 
 
 class Background(QObject):
@@ -64,12 +64,9 @@ class Background(QObject):
 
 
 def collect_garbage_on_this_thread(owner: QObject) -> None:
-    """Python collects on whichever thread happens to allocate, and a QObject that is destroyed on another can crash.
-
-    The timer also lets Python see signals, such as Ctrl-C, while the window has nothing else to do.
-    """
-    seconds = itertools.count(1)
-    timer = QTimer(owner, interval=1000)
+    """Python collects on whichever thread happens to allocate, and a QObject destroyed on another can crash."""
+    seconds = itertools.count(_COLLECTION_S, _COLLECTION_S)
+    timer = QTimer(owner, interval=1000 * _COLLECTION_S)
     timer.timeout.connect(lambda: gc.collect(1 if next(seconds) % _FULL_COLLECTION_S else 2))
     timer.start()
     gc.disable()

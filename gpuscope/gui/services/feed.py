@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,7 @@ from gpuscope.store.settings import Settings
 RECENT_S = 660.0
 """How much is kept in memory. Anything older comes from history."""
 _MIN_REFRESH_S, _MAX_REFRESH_S, _READ_TIME_S = 0.24, 1.1, 0.07
+_MAX_REST_S = 4.0
 _FIRST_RATES_MS = 300
 _STARTING_S = 2.0
 _SLOT_S = 0.002
@@ -55,6 +56,7 @@ class Feed(QObject):
     """The preferences, the pause or the replay changed."""
     event_raised = Signal(object, bool)
     """An Event, and whether to notify."""
+    _events_waiting = Signal()
 
     def __init__(self, home: Path, settings: Settings, source: Source) -> None:
         super().__init__()
@@ -68,6 +70,10 @@ class Feed(QObject):
         self.events: deque[Event] = deque(maxlen=1000)
         self.replay: ReplaySource | None = None
         self.benchmarking = False
+        self.watchers: list[Callable[[], bool]] = []
+        """Each says whether it needs every reading. While all say no, the feed rests: it refreshes every few seconds,
+        and at once for an event. Sampling, diagnosis, alerts and history go on at every tick."""
+        self._is_resting = False
         self._chosen: str | None = None
         self._series: dict[str, TrackBuffer] = {}
         self._stats: dict[str, RunningStats] = defaultdict(RunningStats)
@@ -77,6 +83,8 @@ class Feed(QObject):
         self.monitor = Monitor([source], preferences, self.history_writer, self.add_row, notifies=True)
         self._timer = QTimer(self, singleShot=True, timerType=Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self.refresh)
+        self._events_waiting.connect(self._wake_soon, Qt.ConnectionType.QueuedConnection)
+        self.monitor.on_events = self._events_waiting.emit
         self._start()
 
     @property
@@ -213,10 +221,18 @@ class Feed(QObject):
             self.events.append(event)
             self.event_raised.emit(event, notify)
         self.updated.emit()
+        is_wanted = self.benchmarking or not self.watchers or any(is_watching() for is_watching in self.watchers)
+        self._is_resting = not (is_wanted or self.paused)
         if not self.paused:
-            self._timer.start(round(1000 * self._delay_s()))
+            self._timer.start(round(1000 * max(self._delay_s(), self._rest_s())))
+
+    def wake(self) -> None:
+        """For a watcher that may have begun to need the readings."""
+        if self._is_resting:
+            self.refresh()
 
     def close(self) -> None:
+        self._is_resting, self.monitor.on_events = False, None
         self._timer.stop()
         self.monitor.close()
 
@@ -240,6 +256,16 @@ class Feed(QObject):
         if not self.paused:
             self.monitor.sampler.read_now(0)
             self._timer.start(round(1000 * _READ_TIME_S))
+
+    def _wake_soon(self) -> None:
+        """An event comes just before the reading that caused it."""
+        if self._is_resting:
+            self._is_resting = False
+            self._timer.start(round(1000 * _READ_TIME_S))
+
+    def _rest_s(self) -> float:
+        """A device that hangs sends no event, so a rest ends when one could be stale."""
+        return min(self.monitor.sampler.next_stale() - time.monotonic(), _MAX_REST_S) if self._is_resting else 0
 
     def _delay_s(self) -> float:
         """Until just after the next readings are in."""

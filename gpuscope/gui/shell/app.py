@@ -1,12 +1,13 @@
 """Starts the window."""
 
 import signal
+import socket
 import sys
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QSocketNotifier, QTimer
 from PySide6.QtWidgets import QApplication
 
 from gpuscope import paths
@@ -34,4 +35,21 @@ def run_window(files: Sequence[Path] = ()) -> int:
         window.show()
         if files:
             QTimer.singleShot(0, lambda: window.importer.open(files))
-        return app.exec()
+        with _waking_for_signals():
+            return app.exec()
+
+
+@contextmanager
+def _waking_for_signals() -> Iterator[None]:
+    """Python handles a signal only when it next runs, which in a resting window may be seconds later."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        notifier = QSocketNotifier(reader.fileno(), QSocketNotifier.Type.Read)
+        notifier.activated.connect(lambda: reader.recv(64))
+        before = signal.set_wakeup_fd(writer.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(before)
+            notifier.setEnabled(False)

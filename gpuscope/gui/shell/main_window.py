@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
-from PySide6.QtCore import QByteArray, QMimeData, QSize
+from PySide6.QtCore import QByteArray, QEvent, QMimeData, QSize
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QLabel, QMainWindow, QMenuBar, QStackedWidget, QWidget
 
@@ -62,6 +62,7 @@ class MainWindow(QMainWindow):
         self.action("manual").triggered.connect(lambda: self.show_manual(""))
         self.action("chapter").triggered.connect(self._toggle_chapter)
         self.tray = Tray(context, self, self.pages)
+        context.feed.watchers.append(lambda: not self.isMinimized())
         watch_for_driver_changes(context)
         context.navigation.page_requested.connect(self.pages.open)
         context.navigation.import_requested.connect(lambda: self.importer.choose())
@@ -95,6 +96,11 @@ class MainWindow(QMainWindow):
 
     def action(self, name: str) -> QAction:
         return action_named(self, name)
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.WindowStateChange:
+            self.context.feed.wake()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         # With a wide font in a small window, the product's name gives way to the tabs.

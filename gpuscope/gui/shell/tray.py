@@ -57,6 +57,7 @@ class Tray(QObject):
         self._feed.event_raised.connect(self._notify)
         self._feed.configured.connect(self._follow_pause)
         self._feed.updated.connect(self._update_tooltip)
+        self._feed.watchers.append(lambda: self.icon is not None or self.small.isChecked())
         context.closing.connect(self._close)
         self.small.setChecked(self._saved.shown)
 
@@ -101,6 +102,7 @@ class Tray(QObject):
             self.small_view.restoreGeometry(QByteArray(self._saved.geometry))
             self.small_view.devices.itemActivated.connect(self._raise)
         self.small_view.setVisible(shown)
+        self._feed.wake()
 
     def _follow_pause(self) -> None:
         self.pause.setChecked(self._feed.paused)

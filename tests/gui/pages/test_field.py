@@ -64,6 +64,10 @@ def test_a_power_sweep_waits_for_each_limit(qtbot, window, context, gpu, monkeyp
     assert panel.sweep.command.text().endswith("nvidia-smi -i 0 -pl 500")
     assert not context.runs.running
 
+    # The limit is set in a terminal, and the window may be minimized meanwhile.
+    monkeypatch.setattr("gpuscope.gui.services.feed.Feed._rest_s", lambda feed: 600 * feed._is_resting)
+    window.showMinimized()
+    context.feed.refresh()
     gpu.answers["EnforcedPowerLimit"] = 500_000
     qtbot.waitUntil(lambda: panel.sweep.command.text().endswith("-pl 400"), timeout=60_000)
     assert [result.system.power_limit_w for result in context.results.summaries()] == [700, 500]

@@ -39,6 +39,7 @@ class PowerSweepCard(Card):
             self.body.addWidget(widget)
         self.hide()
         context.feed.updated.connect(self._advance)
+        context.feed.watchers.append(lambda: self._sweep is not None)
         context.runs.ended.connect(self._end_step)
 
     def offer(self, request: Request, device: Device) -> None:

@@ -38,6 +38,7 @@ def nvml():
 @pytest.fixture
 def source(nvml, home, monkeypatch):
     monkeypatch.setattr("gpuscope.devices.machine.is_local", lambda pid: pid != 7)
+    monkeypatch.setattr("gpuscope.gui.services.feed._MAX_REST_S", 0.3)
     Settings(home).save(SECTION, Preferences(interval_s=0.1, electricity_per_kwh=0.5))
     return local_source(nvml)
 
