@@ -121,6 +121,16 @@ def test_new_readouts_do_not_lay_the_page_out_again(page):
     assert requests.count == 0
 
 
+def test_the_evidence_has_just_the_lines_that_it_needs(qtbot, window, context, page):
+    context.feed.set_paused(True)
+    evidence, line = page.headline.evidence, page.headline.evidence.fontMetrics().height()
+    for words, width in ((2, 1024), (2, 1280), (150, 1280), (150, 1024), (2, 1024), (2, 1280)):
+        window.resize(width, 800)
+        page.headline.show_state(None, "Busy", "word " * words)
+        qtbot.waitUntil(lambda: evidence.height() == evidence.heightForWidth(evidence.width()))
+        assert (evidence.height() > 2 * line) == (words > 2)
+
+
 def test_the_window_opens_without_the_libraries_of_other_pages_and_commands():
     program = "import sys, gpuscope.cli.main, gpuscope.gui.shell.app, gpuscope.gui.pages.monitor.page\n"
     program += "print(*sys.modules)"
