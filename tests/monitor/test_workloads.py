@@ -141,7 +141,7 @@ def test_a_process_that_worked_and_left_is_a_job_that_ended(worked_s, xids, kind
 @pytest.mark.parametrize(
     ("command", "is_ours"),
     [
-        (" ".join(boot_command(Path("python"))), True),
+        pytest.param(" ".join(boot_command(Path("python"))), True, id="worker"),
         (f"llama-bench -m {LLAMA_2_7B.file_name} -p 512", True),
         ("llama-bench -m mine.gguf", False),
         ("python boot.py", False),
