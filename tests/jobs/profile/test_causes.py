@@ -32,7 +32,8 @@ def test_each_job_gets_its_cause_and_line(tmp_path):
         for script, profile in profiles.items()
     }
     expected = {script: [(cause, script, marked_line(JOBS / script, cause))] for script, cause in CAUSES.items()}
-    assert first == {**expected, HEALTHY: []}
+    expected[HEALTHY] = []
+    assert first == expected, json.dumps([profiles[script] for script in scripts if first[script] != expected[script]])
     assert profiles[HEALTHY]["verdict"] == "healthy"
     assert "gc.freeze()" in profiles["slow/garbage.py"]["findings"][0]["change"]
     assert "num_workers" in profiles["slow/data_loading.py"]["findings"][0]["change"]
