@@ -143,9 +143,7 @@ class Sampler:
         collecting = gc.isenabled()
         gc.disable()
         try:
-            frames = sys._current_frames()
-            stacks = [(i, self._stacks.number(frames[i])) for i in self._threads.sampled if i in frames]
-            del frames
+            stacks = [(i, number) for i in self._threads.sampled if (number := self._stacks.number(i)) is not None]
             collections = gc.get_stats()[-1]["collections"]
         finally:
             if collecting:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import islice
 
 from .writer import Writer
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
 
 _MOST_REMEMBERED = 50_000
+_ATTEMPTS = 3
 
 
 class StackTable:
@@ -24,25 +26,45 @@ class StackTable:
         self._code: list[CodeType] = []
         self._frame_count = self._stack_count = 0
 
-    def number(self, frame: FrameType | None) -> int:
+    def number(self, thread: int) -> int | None:
+        """The stack that a thread has now. None if it has ended, or its stack could not be read whole."""
         if len(self._stacks) + len(self._frames) > _MOST_REMEMBERED:
             self._frames, self._stacks, self._code = {}, {}, []
-        known, numbers = self._frames, []
-        while frame is not None:
-            key = id(frame.f_code) << 24 | frame.f_lasti + 1
-            if key not in known:
-                known[key] = self._write_frame(frame)
-            numbers.append(known[key])
-            frame = frame.f_back
-        stack = tuple(numbers)
+        for _ in range(_ATTEMPTS):
+            if keys := self._read(thread):
+                break
+        else:
+            return None
+        stack = tuple(map(self._frames.__getitem__, keys))
         if stack not in self._stacks:
             self._stacks[stack] = self._stack_count
             self._stack_count += 1
-            self._writer.add_numbers("stack", str(numbers[::-1]))
+            self._writer.add_numbers("stack", str(list(stack[::-1])))
         return self._stacks[stack]
 
-    def _write_frame(self, frame: FrameType) -> int:
-        code, line, offset, module = frame.f_code, frame.f_lineno, frame.f_lasti, frame.f_globals.get("__name__")
+    def _read(self, thread: int) -> list[int]:
+        """The keys of its frames, innermost first.
+
+        The job can take the GIL back at any point of the walk. Its callers have then moved on, and would be blamed
+        for a call that they never made. They cannot have moved if the innermost frame is still the same one.
+        """
+        innermost = frame = sys._current_frames().get(thread)
+        known, keys, unknown = self._frames, [], {}
+        while frame is not None:
+            code_id, offset = id(frame.f_code), frame.f_lasti
+            key = code_id << 24 | offset + 1
+            if key not in known:
+                unknown[key] = frame, frame.f_lineno, offset
+            keys.append(key)
+            frame = frame.f_back
+        if sys._current_frames().get(thread) is not innermost:
+            return []
+        for key, position in unknown.items():
+            known[key] = self._write_frame(*position)
+        return keys
+
+    def _write_frame(self, frame: FrameType, line: int | None, offset: int) -> int:
+        code, module = frame.f_code, frame.f_globals.get("__name__")
         self._code.append(code)
         span = None
         # From Python 3.11, an instruction knows its columns, which tell the calls of one line apart.
