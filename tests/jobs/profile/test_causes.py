@@ -23,7 +23,7 @@ HEALTHY = "healthy/transformer.py"
 
 def test_each_job_gets_its_cause_and_line(tmp_path):
     scripts = [*CAUSES, HEALTHY]
-    job = start([sys.executable, "in_one_process.py", *scripts], JOB_SECONDS="3", JOB_STEPS="12", TMPDIR=str(tmp_path))
+    job = start([sys.executable, "in_one_process.py", *scripts], JOB_SECONDS="4", JOB_STEPS="12", TMPDIR=str(tmp_path))
     printed, errors = job.communicate()
     assert job.returncode == 0, errors
     profiles = dict(zip(scripts, map(json.loads, printed.splitlines()), strict=True))
