@@ -35,12 +35,14 @@ class Card(QFrame):
 class EmptyState(QWidget):
     """One sentence and one button, in the middle of a place that has nothing to show."""
 
-    def __init__(self, sentence: str, button_text: str = "", on_click: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self, sentence: str, button_text: str = "", on_click: Callable[[], object] = lambda: None, primary: bool = True
+    ) -> None:
         super().__init__()
         self.label = Label(role="lead", wrap=True)
         self.label.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._usual = sentence, (button_text, on_click)
-        self.button = button("", lambda: self._on_click(), primary=True)
+        self.button = button("", lambda: self._on_click(), primary=primary)
         layout = self.column = QVBoxLayout(self)
         layout.setContentsMargins(48, 16, 48, 16)
         layout.setSpacing(16)

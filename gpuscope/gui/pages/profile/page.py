@@ -38,8 +38,7 @@ class ProfilePage(QWidget):
         self._profiles: dict[str, Profile] = {}
         self._drawn: tuple[Profile, ...] | None = None
         self.launcher = Launcher(context)
-        self.empty = EmptyState(_INTRO, "Type a command", self.launcher.command.setFocus)
-        self.empty.button.setProperty("primary", False)  # The launcher's is.
+        self.empty = EmptyState(_INTRO, "Type a command", self.launcher.command.setFocus, primary=False)
         self.chosen, self.other = combo_box("Profile to show"), combo_box("Profile to compare it with")
         for box in (self.chosen, self.other):
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
