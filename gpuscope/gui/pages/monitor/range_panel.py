@@ -1,7 +1,6 @@
 """Beside the plots: a selected range's totals, and buttons to export or save it."""
 
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from PySide6.QtWidgets import QDialog, QGridLayout, QInputDialog, QWidget
 
 from gpuscope.gui.pages.monitor.plot_data import SUMMARY_ROWS, Reader
 from gpuscope.gui.services.context import Context
+from gpuscope.gui.services.stores import with_store
 from gpuscope.gui.widgets.card import Card
 from gpuscope.gui.widgets.dialogs import close_dialog, save_path, write_png
 from gpuscope.gui.widgets.layouts import STRETCH, ScrollArea, column
@@ -100,13 +100,12 @@ class RangePanel(Card):
             context.save(path, lambda path: write_atomically(path, encode_recording(read(DETAILED_ROWS))))
 
     def save(self, name: str) -> None:
-        read, home = self._reader(), self._context.home
+        read = self._reader()
 
-        def work() -> str:
-            with closing(RecordingStore(home)) as store:
-                return store.add(replace(read(DETAILED_ROWS), name=name))
+        def work(store: RecordingStore) -> str:
+            return store.add(replace(read(DETAILED_ROWS), name=name))
 
-        self._context.background(work, self.saved.emit)
+        with_store(self._context, RecordingStore, work, self.saved.emit)
 
     def _ask_path(self) -> None:
         if path := save_path(self, "Export the range", "gpuscope-range.csv", ["png"]):
